@@ -1,0 +1,3 @@
+from medtta.cli import main
+
+main()

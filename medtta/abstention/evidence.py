@@ -1,0 +1,83 @@
+"""What can be measured about one mask without its label."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from medtta.prior import threshold_prior
+from medtta.sides import split_sides, two_largest
+
+GRID = 128
+UNCERTAIN_LOGIT = 2.4501
+"""Nearer to zero than this, a pixel's entropy is 0.4 ln 2 or more."""
+PLACES = [f"{side} {part}" for side in ("right", "left") for part in ("apex", "middle zone", "base")]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    mean_entropy: float
+    reliable_ratio: float
+    lungs: int
+    """How many lungs, from 0 to 2, lie side by side."""
+    area: float = 0.0
+    """The lungs' share of the picture."""
+    doubt: float = 1.0
+    """Entropy in bits, summed, over the lungs' area."""
+    stray: float = 0.0
+    """The share of the mask that belongs to neither lung."""
+    imbalance: float = 1.0
+    """The lungs' difference in area, over their sum."""
+    raggedness: float = 0.0
+    """The share of the lungs' area that would fill their dents and holes, row by row."""
+    contrast: float = 0.0
+    """How much more of the threshold prior lies in the paler lung than between the two."""
+    most_doubtful: str = ""
+    """Which of `PLACES` holds most uncertain pixels. Sides are the patient's."""
+
+
+def gather_evidence(lung_logit: Tensor, image: Tensor) -> Evidence:
+    """From a (1, H, W) logit and the (C, H, W) picture that it covers, both upright and of any size."""
+    logit = F.interpolate(lung_logit[None].float().cpu(), (GRID, GRID), mode="bilinear")[0, 0]
+    entropy = (F.softplus(logit) - logit * logit.sigmoid()).clamp_min(0).numpy()
+    mask, uncertain = (logit > 0).numpy(), (logit.abs() < UNCERTAIN_LOGIT).numpy()
+    overall = float(entropy.mean()), float(1 - uncertain.mean())
+    parts = two_largest(mask)
+    if not parts:
+        return Evidence(*overall, lungs=0)
+
+    lungs = np.logical_or.reduce(parts)
+    right, left = split_sides(lungs)
+    area = int(mask.sum())
+    filled = [_between(side, side) for side in (right, left)]
+    count = 1 + bool(min(right.sum(), left.sum()) > 0.08 * area and (right.any(1) & left.any(1)).any())
+    with torch.autocast("cpu", enabled=False):
+        prior = F.interpolate(threshold_prior(image[None].cpu()), (GRID, GRID))[0, 0].numpy()
+    middle = _between(right, left) & ~lungs
+    return Evidence(
+        *overall,
+        lungs=count,
+        area=area / mask.size,
+        doubt=float(entropy.sum()) / math.log(2) / area,
+        stray=float(1 - lungs.sum() / area),
+        imbalance=abs(int(right.sum()) - int(left.sum())) / int(lungs.sum()),
+        raggedness=float(sum(side.sum() for side in filled) - lungs.sum()) / area,
+        contrast=float(min(prior[right].mean(), prior[left].mean()) - prior[middle].mean()) if middle.any() else 0.0,
+        most_doubtful=_most_doubtful(uncertain, right, left),
+    )
+
+
+def _between(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """In each row, from the first pixel of `first` to the last of `last`."""
+    return np.maximum.accumulate(first, 1) & np.maximum.accumulate(last[:, ::-1], 1)[:, ::-1]
+
+
+def _most_doubtful(uncertain: np.ndarray, right: np.ndarray, left: np.ndarray) -> str:
+    top, bottom = np.flatnonzero((right | left).any(1))[[0, -1]]
+    middle = np.mean([np.nonzero(side)[1].mean() for side in (right, left) if side.any()])
+    rows, columns = np.nonzero(uncertain)
+    places = 3 * (columns > middle) + np.clip(3 * (rows - top) // (bottom - top + 1), 0, 2)
+    return PLACES[int(np.bincount(places, minlength=1).argmax())]

@@ -1,0 +1,1 @@
+"""The adaptation methods, one a file. They see tensors, never files."""

@@ -1,0 +1,202 @@
+"""The default method. docs/methods.md gives the reasoning and the figures behind each step."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from medtta.adaptation.base import SAMPLE, Adapter, Outcome, Prediction, distinct, learning
+from medtta.adaptation.norms import IMAGE, SCANNER, SOURCE, Blend, BlendedNorm, make_adaptable, set_blend
+from medtta.adaptation.self_training import robustness, self_train
+from medtta.adaptation.tidy import plausibility, tidy_masks
+from medtta.adaptation.views import MIRRORED, SHIFTED, WHOLE, Framing, agreement, soft_dice
+from medtta.devices import mixed_precision
+from medtta.networks.outputs import main_output, plain
+from medtta.prior import outside_body
+from medtta.settings import AutoSettings
+
+BLENDS = (SOURCE, SCANNER, Blend(scanner=0.35, image=0.35), IMAGE)  # Saved states hold an index: only append.
+AT_HOME = 0.98
+"""Two views of a picture agree this well, in Dice, where a model is at home."""
+ROBUST = 0.93
+"""A model that keeps this Dice under strong perturbation has nothing to gain from self-training."""
+CLEAR_GAIN = 0.005
+MOST_DRIFT = 0.03
+FEWEST_TO_TRAIN = 6
+LEAN = 0.35
+"""Added to the lung logit: away from home, models miss lung more often than they invent it."""
+
+
+class Decision(IntEnum):
+    NO_PICTURES, AT_HOME, TOO_FEW, ROBUST, NO_BETTER, SELF_TRAINED = range(6)
+
+
+_REASONS = {
+    Decision.NO_PICTURES: "there was no frontal chest to learn from",
+    Decision.AT_HOME: "the model's masks already hold steady on this scanner",
+    Decision.TOO_FEW: "there were too few radiographs, or no steps, to self-train",
+    Decision.ROBUST: "the model already withstands strong perturbation, so self-training had nothing to teach",
+    Decision.NO_BETTER: "self-training was no better on held-out radiographs, and was undone",
+    Decision.SELF_TRAINED: "self-training beat the source weights on held-out radiographs",
+}
+
+
+class AutoAdapter(Adapter):
+    """Fits a bounded sample of a scanner, then applies a frozen state.
+
+    The *anchor* is the source's weights with the blend of statistics that suits the scanner. The *student* is a copy
+    self-trained on the anchor's best masks. A mask is the tidied mean of their views.
+    """
+
+    settings_type = AutoSettings
+
+    def prepare(self) -> None:
+        self.norms = make_adaptable(self.network)
+        self.blends = BLENDS if any(isinstance(layer, BlendedNorm) for layer in self.norms) else BLENDS[:1]
+        self.student = copy.deepcopy(self.network)
+        set_blend(list(self.student.modules()), IMAGE)
+        self.weights = [self.track(name, value) for name, value in self.student.named_parameters("student")]
+        for name, buffer in self.network.named_buffers():
+            if name.endswith(".scanner"):
+                self.track(name, buffer)
+        self.learned = self.track("learned", torch.zeros(SAMPLE, dtype=torch.long))
+        self.steadiness = self.track("steadiness", torch.zeros(()))
+        self.scores = self.track("scores", torch.zeros(len(self.blends)))
+        self.blend = self.track("blend", torch.zeros((), dtype=torch.long))
+        self.decision = self.track("decision", torch.zeros((), dtype=torch.long))
+        self._waiting: list[Tensor] = []
+
+    # Fitting
+
+    @property
+    def wants_more(self) -> bool:
+        return bool(self.pictures < SAMPLE)
+
+    def update(self, images: Tensor) -> None:
+        """In a stream, fit again each time the sample doubles."""
+        self._waiting += list(images) if self.wants_more else []
+        if len(self._waiting) >= max(min(int(self.pictures), SAMPLE - int(self.pictures)), 1):
+            waiting, self._waiting = self._waiting, []
+            self.fit(waiting)
+
+    def fit(self, sample: Iterable[Tensor]) -> None:
+        known = self.learned.tolist()
+        new = [(key, image) for key, image in distinct(sample).items() if key not in known and image.isfinite().all()]
+        if not (new := new[: SAMPLE - int(self.pictures)]):
+            return
+        with learning():
+            size = new[0][1].shape[-2:]
+            images = torch.cat([F.interpolate(image.detach().clone()[None], size, mode="bilinear") for _, image in new])
+            self.learned[int(self.pictures) : int(self.pictures) + len(new)] = torch.tensor([key for key, _ in new])
+            self.pictures += len(new)
+            decision = self._fit(images)
+        self.decision.fill_(Decision.SELF_TRAINED if self.steps else decision)
+
+    def _fit(self, images: Tensor) -> Decision:
+        share = len(images) / int(self.pictures)
+        logits = self._both_views(images, SOURCE, learn_statistics=True)
+        self.steadiness.lerp_(agreement(logits).mean().cpu(), share)
+        if self.steadiness >= AT_HOME:
+            return Decision.AT_HOME
+
+        logits += [logit for blend in self.blends[1:] for logit in self._both_views(images, blend)]
+        probabilities, air = torch.stack(logits).sigmoid(), outside_body(images)
+        scores = torch.stack([plausibility(candidate, air) for candidate in probabilities])
+        self.scores.lerp_(scores.reshape(len(self.blends), -1).mean(1).cpu(), share)
+        self.blend.fill_(int(self.scores.argmax()) if self.scores.max() > self.scores[0] + CLEAR_GAIN else 0)
+        set_blend(self.norms, self.blends[self.blend])
+        if len(images) < FEWEST_TO_TRAIN or not self.settings.steps:
+            return Decision.TOO_FEW
+
+        # Each picture's label comes mostly from whichever candidates are most plausible on it.
+        vote = ((scores / 0.03).softmax(0)[..., None, None, None] * probabilities).sum(0) * ~air
+        masks = tidy_masks(vote.logit() + 2 * LEAN > 0, close_dents=True)
+        surest = soft_dice(vote, masks).argsort(descending=True, stable=True)[: len(images) * 7 // 8]
+        return self._self_train(images[surest], masks[surest])
+
+    @torch.no_grad()
+    def _both_views(self, images: Tensor, blend: Blend, learn_statistics: bool = False) -> list[Tensor]:
+        with mixed_precision(images.device):
+            if learn_statistics and len(self.blends) > 1:
+                for count, image in enumerate(images.split(1), int(self.pictures) - len(images) + 1):
+                    set_blend(self.norms, IMAGE, momentum=1 / count)
+                    self.forward(image)
+            set_blend(self.norms, blend)
+            views = [
+                [self._lung_logit(self.network, image, view) for image in images.split(1)] for view in (WHOLE, SHIFTED)
+            ]
+        set_blend(self.norms, self.blends[self.blend])
+        return [torch.cat(view) for view in views]
+
+    def _self_train(self, images: Tensor, masks: Tensor) -> Decision:
+        held_out = torch.arange(len(images)) % 6 == 2
+        trial = images[held_out], masks[held_out], self.seed
+
+        def anchor(batch: Tensor) -> Tensor:
+            return self._lung_logit(self.network, batch)
+
+        def student(batch: Tensor) -> Tensor:
+            return self._lung_logit(self.student, batch)
+
+        if (before := robustness(anchor, *trial)) >= ROBUST:
+            return Decision.ROBUST
+        steps = max(round(self.settings.steps * min(len(images) / 16, 1)), 1)
+        kept = [weight.clone() for weight in self.weights]
+        self_train(student, self.weights, images[~held_out], masks[~held_out], steps, self.seed + int(self.pictures))
+        clean = [soft_dice(predict(trial[0]) > 0, trial[1]).mean() for predict in (anchor, student)]
+        if robustness(student, *trial) > before + CLEAR_GAIN and clean[1] > clean[0] - MOST_DRIFT:
+            self.steps += steps
+            return Decision.SELF_TRAINED
+        for weight, value in zip(self.weights, kept, strict=True):
+            weight.copy_(value)
+        return Decision.NO_BETTER
+
+    def _lung_logit(self, network: nn.Module, images: Tensor, view: Framing = WHOLE) -> Tensor:
+        return view.through(lambda seen: self.head.lung_logit(main_output(network(seen), seen.shape[-2:])), images)
+
+    # Applying
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.segment(images).logits
+
+    @torch.no_grad()
+    def segment(self, images: Tensor) -> Prediction:
+        images, lead = plain(images), self.student if self.steps else self.network
+        logits = main_output(lead(images), images.shape[-2:])
+        views = [self.head.lung_logit(logits), self._lung_logit(self.network, images, SHIFTED)]
+        air = outside_body(images)
+        agreed = agreement([view.masked_fill(air, -1) for view in views])
+
+        wanted = []
+        for index, in_doubt in enumerate((agreed < AT_HOME).tolist()):
+            one = slice(index, index + 1)
+            first, second = (view[one].sigmoid() for view in views)
+            if in_doubt:  # Worth a third view, and a firmer hand.
+                second = (second + self._lung_logit(self.network, images[one], MIRRORED).sigmoid()) / 2
+            mean = torch.lerp(second, first, 0.5 if self.steps or not in_doubt else 1 / 3)
+            logit = (mean * ~air[one]).logit(1e-6) + LEAN
+            mask = tidy_masks(logit > 0, close_dents=in_doubt)
+            wanted.append(
+                torch.where(mask == (logit > 0), logit, mask.float() - 0.5)
+            )  # What tidying changed is uncertain.
+        return Prediction(self.head.with_lung_logit(logits, torch.cat(wanted)), agreed)
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        super().load_state(state)
+        set_blend(self.norms, self.blends[self.blend])
+        self._waiting = []
+
+    def networks(self) -> list[nn.Module]:
+        return [self.network, self.student]
+
+    def outcome(self) -> Outcome:
+        changes = [f"self-trained for {int(self.steps)} steps"] if self.steps else []
+        changes += [f"uses {self.blends[self.blend]}"] if self.blend else []
+        done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
+        reason = _REASONS[Decision(int(self.decision))]
+        return Outcome(
+            bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}). Masks are tidied means of views."
+        )

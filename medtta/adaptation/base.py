@@ -1,0 +1,184 @@
+"""What every method shares: a private copy of the network, and a state that can be saved, loaded and reset."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from medtta.adaptation.views import SHIFTED, agreement
+from medtta.configuration import Section
+from medtta.networks.outputs import Head, main_output, plain
+from medtta.networks.speed import frozen_copy
+
+SAMPLE = 32
+"""How many of a scanner's radiographs the methods that fit, then apply, learn from."""
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    logits: Tensor
+    agreement: Tensor
+    """For each image, the Dice between masks of different views of it. Being sure of a mistake doesn't raise it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    adapted: bool
+    account: str
+    """What was done and why, in a sentence or two."""
+
+
+class Adapter:
+    """The method `none`, and the base of the others. An adapter serves one scanner.
+
+    Args:
+        network: any 2D segmentation network. It is copied, never changed.
+        settings: the method's settings; keyword arguments override them.
+        head: what the output channels mean.
+
+    Example:
+        >>> adapter = EntropyAdapter(network, learning_rate=1e-3)
+        >>> logits = adapter(images)  # Learn from the batch, then predict it
+    """
+
+    settings_type: ClassVar[type[Section]] = Section
+    online: ClassVar[bool] = False
+    """Learns from every picture in turn, instead of from a sample first."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        settings: Section | Mapping[str, Any] | None = None,
+        *,
+        head: Head | None = None,
+        seed: int = 0,
+        **overrides: Any,
+    ) -> None:
+        self.settings: Any = self.settings_type.load(settings, **overrides)
+        self.head, self.seed = head or Head(), seed
+        self.optimizer: torch.optim.Optimizer | None = None
+        self._live: State = {}
+        self._start: State = {}
+        self._trained: State = {}
+        with learning():
+            self.network = frozen_copy(network)
+            self.pictures = self.track("pictures", torch.zeros((), dtype=torch.long))
+            self.steps = self.track("steps", torch.zeros((), dtype=torch.long))
+            self.prepare()
+
+    def __call__(self, images: Tensor) -> Tensor:
+        self.learn(images)
+        return self.predict(images)
+
+    def learn(self, images: Tensor) -> None:
+        """Adapt to a batch (N, C, H, W). This works under `no_grad` and `inference_mode` too."""
+        with learning():
+            self.update(plain(images).detach().clone())
+
+    def fit(self, sample: Iterable[Tensor]) -> None:
+        """Adapt to a scanner's sample of (C, H, W) pictures. Their order and any repeats make no difference."""
+        for image in distinct(sample).values():
+            self.learn(image[None])
+
+    @torch.no_grad()
+    def predict(self, images: Tensor) -> Tensor:
+        """The network's logits, with the state frozen."""
+        return self.forward(plain(images))
+
+    @torch.no_grad()
+    def segment(self, images: Tensor) -> Prediction:
+        """`predict`, with a second view as evidence for abstention."""
+        logits, second = self.predict(images), SHIFTED.through(self.predict, plain(images))
+        return Prediction(logits, agreement([self.head.lung_logit(logits), self.head.lung_logit(second)]))
+
+    @property
+    def wants_more(self) -> bool:
+        return False
+
+    def networks(self) -> list[nn.Module]:
+        return [self.network]
+
+    def outcome(self) -> Outcome:
+        return Outcome(False, "Not adapted: the method is none.")
+
+    def state(self) -> State:
+        """All that differs from a new adapter. It holds no pixels."""
+        changed = {name: live for name, live in self._live.items() if not torch.equal(live, self._start[name])}
+        for name, parameter in self._trained.items() if self.optimizer else ():
+            slots = self.optimizer.state.get(parameter, {})  # type: ignore[union-attr]
+            changed |= {f"optimizer/{name}/{slot}": value for slot, value in slots.items()}
+        return {
+            name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in changed.items()
+        }
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        with torch.inference_mode(False), torch.no_grad():
+            for name, live in self._live.items():
+                live.copy_(state.get(name, self._start[name]))
+            if self.optimizer:
+                self.optimizer.state.clear()
+                for key, value in state.items():
+                    kind, name, slot = (key + "//").split("/")[:3]
+                    if kind == "optimizer" and (parameter := self._trained.get(name)) is not None:
+                        self.optimizer.state[parameter][slot] = value.to(parameter.device, copy=True)
+
+    def reset(self) -> None:
+        """Back to the source model, bit for bit."""
+        self.load_state({})
+
+    # What a method overrides and uses
+
+    def prepare(self) -> None:
+        """Make the network adaptable, and `track` whatever will change."""
+
+    def update(self, images: Tensor) -> None:
+        """One round of learning, with gradients on."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return main_output(self.network(images), images.shape[-2:])
+
+    def track(self, name: str, live: Tensor) -> Tensor:
+        """Make a tensor, which must only be changed in place, part of the state."""
+        self._live[name], self._start[name] = live, live.detach().clone()
+        return live
+
+    def train(
+        self, parameters: Mapping[str, Tensor], optimizer: Callable[[list[Tensor]], torch.optim.Optimizer]
+    ) -> None:
+        self._trained = {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
+        self.optimizer = optimizer(list(parameters.values())) if parameters else None
+
+    def gradients(self, loss: Tensor) -> list[Tensor] | None:
+        """Of `loss` for the trained parameters, also left in `.grad`. None if any is not finite."""
+        parameters = list(self._trained.values())
+        for parameter, gradient in zip(
+            parameters, torch.autograd.grad(loss, parameters, materialize_grads=True), strict=True
+        ):
+            parameter.grad = gradient.contiguous()
+        found = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        return found if torch.nn.utils.get_total_norm(found).isfinite() else None
+
+    def generator(self) -> torch.Generator:
+        """Random draws that follow from the state, so that a resumed stream repeats them."""
+        return torch.Generator().manual_seed(self.seed * 1_000_003 + int(self.pictures))
+
+
+@contextmanager
+def learning() -> Iterator[None]:
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def fingerprint(image: Tensor) -> int:
+    """The same for two copies of a picture, whatever their headers. Never zero."""
+    return int.from_bytes(hashlib.sha256(image.detach().float().cpu().contiguous().numpy().data).digest()[:7]) + 1
+
+
+def distinct(images: Iterable[Tensor]) -> dict[int, Tensor]:
+    return dict(sorted({fingerprint(image): plain(image) for image in images}.items()))

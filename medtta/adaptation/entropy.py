@@ -1,0 +1,61 @@
+"""The pixel-wise entropy loss, with its safeguards."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from medtta.networks.outputs import Head
+from medtta.prior import outside_body, threshold_prior
+from medtta.settings import EntropySettings
+
+MARGIN = 0.4
+"""E0 is this share of ln C, the highest entropy there can be (EATA, Niu et al., ICML 2022)."""
+
+
+def entropy(class_logits: Tensor) -> Tensor:
+    """Shannon entropy of each pixel: (N, C, H, W) to (N, 1, H, W)."""
+    log_probabilities = class_logits.log_softmax(1)
+    return -(log_probabilities.exp() * log_probabilities).sum(1, keepdim=True)
+
+
+class EntropyLoss:
+    """The loss on one batch of images. Each further call keeps only pixels that the last one kept, as SAR needs."""
+
+    def __init__(self, images: Tensor, head: Head, settings: EntropySettings) -> None:
+        self.head, self.settings = head, settings
+        self.kept: Tensor | None = None
+        if settings.guide:
+            self.dark, self.air = threshold_prior(images) > 0.5, outside_body(images)
+
+    def __call__(self, logits: Tensor) -> Tensor | None:
+        """None when no pixel is left to learn from."""
+        settings, classes, lung_logit = self.settings, self.head.classes(logits), self.head.lung_logit(logits)
+        pixel_entropy = entropy(classes).view(len(logits), -1, *logits.shape[-2:])
+        margin, is_lung = MARGIN * math.log(classes.shape[1]), (lung_logit > 0).expand_as(pixel_entropy)
+
+        kept = pixel_entropy < (margin if settings.reliable_only else math.inf)
+        if settings.guide:  # Lung in the air, or background where the prior sees lung, must not grow surer.
+            kept &= torch.where(is_lung, ~self.air, ~self.dark)
+        self.kept = kept = kept if self.kept is None else kept & self.kept
+        if not kept.any():
+            return None
+
+        if settings.weighted:
+            pixel_entropy = pixel_entropy * torch.exp(margin - pixel_entropy.detach())
+        groups = [kept & is_lung, kept & ~is_lung] if settings.balanced else [kept]
+        loss = torch.stack([(pixel_entropy * group).sum() / group.sum() for group in groups if group.any()]).mean()
+        if settings.guide:
+            loss = loss + (F.softplus(lung_logit) * self.air).mean()
+        if settings.information:  # SHOT (Liang et al., ICML 2020)
+            mean = classes.softmax(1).mean((0, 2, 3))
+            loss = loss + settings.information * (mean * mean.clamp_min(1e-8).log()).sum()
+        if settings.class_ratio:
+            loss = loss + settings.class_ratio * _divergence(lung_logit.sigmoid().mean(), settings.source_lung_share)
+        return loss
+
+
+def _divergence(share: Tensor, source: float) -> Tensor:
+    share = share.clamp(1e-6, 1 - 1e-6)
+    return share * (share / source).log() + (1 - share) * ((1 - share) / (1 - source)).log()

@@ -1,0 +1,65 @@
+"""ITTA at test time (Chen et al., CVPR 2023): adaptive blocks, trained on the learned consistency loss."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from medtta.adaptation.base import Adapter, Outcome, State, learning
+from medtta.networks.itta import AdaptiveBlock, LearnedLoss, after, consistency_loss, encoder_blocks, two_styles
+from medtta.settings import ITTASettings
+
+
+class ITTAAdapter(Adapter):
+    """The network, its statistics and f_w stay frozen. A network with no `LearnedLoss` gets the variant without f_w."""
+
+    settings_type = ITTASettings
+    online = True
+
+    def prepare(self) -> None:
+        found = (module for module in self.network.modules() if isinstance(module, LearnedLoss))
+        self.learned = next(found, None) if self.settings.learned_loss else None
+        self.encoder: list[nn.Module] = []
+        self.blocks: list[AdaptiveBlock] = []
+        self._waiting: State = {}
+
+    def build_blocks(self, images: Tensor) -> None:
+        """The encoder is found by watching a picture pass through it, so this waits for the first one."""
+        if self.blocks:
+            return
+        with learning():
+            found = encoder_blocks(self.network, images[:1].clone())
+            self.encoder = [module for module, _ in found]
+            self.blocks = [AdaptiveBlock(channels).to(images.device) for _, channels in found]
+            parameters = dict(nn.ModuleList(self.blocks).named_parameters("blocks"))
+            self.train(parameters, lambda values: torch.optim.SGD(values, self.settings.learning_rate))
+        self.load_state(self._waiting)
+
+    def forward(self, images: Tensor) -> Tensor:
+        self.build_blocks(images)
+        with after(self.encoder, self.blocks):
+            return super().forward(images)
+
+    def update(self, images: Tensor) -> None:
+        self.build_blocks(images)
+        if self.optimizer is None:
+            return
+        self.pictures += len(images)
+        with after(self.encoder, self.blocks):
+            z, restyled = two_styles(self.network, self.encoder, images, self.generator())[1]
+        if self.gradients(consistency_loss(z, restyled, self.learned)):
+            self.optimizer.step()
+            self.steps += 1
+
+    def state(self) -> State:
+        return super().state() if self.blocks else dict(self._waiting)
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        self._waiting = {} if self.blocks else dict(state)
+        super().load_state(state)
+
+    def outcome(self) -> Outcome:
+        variant = "with the model's learned loss f_w" if self.learned else "in the variant without f_w"
+        if not self.steps:
+            return Outcome(False, "Not adapted: ITTA found no frontal chest to learn from, or no encoder to adapt.")
+        return Outcome(True, f"{int(self.steps)} steps on ITTA's adaptive blocks, {variant}.")

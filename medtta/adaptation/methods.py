@@ -1,0 +1,25 @@
+"""The methods by name."""
+
+from torch import nn
+
+from medtta.adaptation.adabn import AdaBNAdapter
+from medtta.adaptation.auto import AutoAdapter
+from medtta.adaptation.base import Adapter
+from medtta.adaptation.itta import ITTAAdapter
+from medtta.adaptation.sar import SARAdapter
+from medtta.adaptation.tent import EntropyAdapter
+from medtta.networks.outputs import Head
+from medtta.settings import Settings
+
+METHODS: dict[str, type[Adapter]] = {
+    "auto": AutoAdapter,
+    "none": Adapter,
+    "adabn": AdaBNAdapter,
+    "tent": EntropyAdapter,
+    "sar": SARAdapter,
+    "itta": ITTAAdapter,
+}
+
+
+def make_adapter(network: nn.Module, head: Head, settings: Settings) -> Adapter:
+    return METHODS[settings.method](network, settings.for_method, head=head, seed=settings.seed)

@@ -1,0 +1,80 @@
+"""SAR (Niu et al., ICLR 2023): sharpness-aware steps on the reliable pixels, and a reset on collapse."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from medtta.adaptation.base import Outcome
+from medtta.adaptation.entropy import EntropyLoss
+from medtta.adaptation.tent import EntropyAdapter
+from medtta.adaptation.views import soft_dice
+from medtta.settings import SARSettings
+
+MOMENTUM = 0.9
+SMOOTHING = 0.9
+
+
+class SARAdapter(EntropyAdapter):
+    """The paper resets when the loss is low, which with two classes it always is. Here collapse is a running Dice,
+    against the masks of the source's weights, that falls below `collapse_dice`.
+    """
+
+    settings_type = SARSettings
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.running_dice = self.track("running_dice", torch.ones(()))
+        self.resets = self.track("resets", torch.zeros((), dtype=torch.long))
+
+    def layers_to_train(self) -> list[nn.Module]:
+        return self.norms[: math.ceil(len(self.norms) * (1 - self.settings.frozen_top))]
+
+    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(parameters, self.settings.learning_rate, MOMENTUM)
+
+    def update(self, images: Tensor) -> None:
+        if self.lack():
+            return
+        loss = EntropyLoss(images, self.head, self.settings)
+        with self.averaging(images):
+            logits = self.forward(images)
+        if (first := loss(logits)) is not None and (gradients := self.gradients(first)):
+            with self.moved_to(self.uphill(gradients)):
+                second = loss(self.forward(images))
+                has_gradients = second is not None and self.gradients(second)
+            if has_gradients:
+                self.step()
+        self.watch_for_collapse(images, logits.detach())
+
+    def uphill(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        """The parameters, moved by rho along the globally normalised gradient."""
+        scale = self.settings.rho / (nn.utils.get_total_norm(gradients) + 1e-12)
+        return [value.detach() + scale * slope for value, slope in zip(self._trained.values(), gradients, strict=True)]
+
+    @contextmanager
+    def moved_to(self, values: Sequence[Tensor]) -> Iterator[None]:
+        before = [parameter.data for parameter in self._trained.values()]
+        try:
+            for parameter, value in zip(self._trained.values(), values, strict=True):
+                parameter.data = value
+            yield
+        finally:
+            for parameter, value in zip(self._trained.values(), before, strict=True):
+                parameter.data = value
+
+    @torch.no_grad()
+    def watch_for_collapse(self, images: Tensor, logits: Tensor) -> None:
+        with self.moved_to([self._start[name] for name in self._trained]):
+            source, adapted = self.head.lung_logit(self.forward(images)) > 0, self.head.lung_logit(logits) > 0
+        dice = soft_dice(source, adapted).mean().cpu() if (source | adapted).any() else torch.ones(())
+        self.running_dice.lerp_(dice, 1 - SMOOTHING)
+        if self.running_dice < self.settings.collapse_dice:
+            self.load_state({"resets": self.resets + 1})
+
+    def outcome(self) -> Outcome:
+        outcome = super().outcome()
+        resets = f" Resets after a collapse: {int(self.resets)}; the counts are since the last." if self.resets else ""
+        return Outcome(outcome.adapted, outcome.account.replace("of entropy", "of sharpness-aware entropy") + resets)

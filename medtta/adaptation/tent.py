@@ -1,0 +1,63 @@
+"""TENT (Wang et al., ICLR 2021): minimise entropy over the normalisation layers' scale and shift."""
+
+import torch
+from torch import Tensor, nn
+
+from medtta.adaptation.adabn import AdaBNAdapter
+from medtta.adaptation.base import Outcome
+from medtta.adaptation.entropy import EntropyLoss
+from medtta.settings import EntropySettings
+
+
+class EntropyAdapter(AdaBNAdapter):
+    """Pixel-wise TENT: the target's statistics, and one step a batch. configs/tent.yaml lists the safeguards."""
+
+    settings_type = EntropySettings
+    online = True
+
+    def prepare(self) -> None:
+        super().prepare()
+        chosen = set(self.layers_to_train())
+        named = ((name, layer) for name, layer in self.network.named_modules() if layer in chosen)
+        parameters = {f"{name}.{part}": getattr(layer, part) for name, layer in named for part in ("weight", "bias")}
+        self.train(parameters, self.make_optimizer)
+
+    def layers_to_train(self) -> list[nn.Module]:
+        return self.norms
+
+    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(parameters, self.settings.learning_rate, fused=True)
+
+    def lack(self) -> str:
+        return "" if self.norms else "Nothing to adapt: this model has no normalisation layers."
+
+    def update(self, images: Tensor) -> None:
+        if self.lack():
+            return
+        with self.averaging(images):
+            logits = self.forward(images)
+        loss = EntropyLoss(images, self.head, self.settings)(logits)
+        if loss is not None and self.gradients(loss):
+            self.step()
+
+    def step(self) -> None:
+        assert self.optimizer
+        self.optimizer.step()
+        self.steps += 1
+        if self.settings.restore:
+            self.restore_some()
+
+    @torch.no_grad()
+    def restore_some(self) -> None:
+        """Stochastic restore, from CoTTA (Wang et al., CVPR 2022)."""
+        generator = self.generator()
+        for name, parameter in self._trained.items():
+            back = torch.rand(parameter.shape, generator=generator) < self.settings.restore
+            parameter.copy_(torch.where(back.to(parameter.device), self._start[name], parameter))
+
+    def outcome(self) -> Outcome:
+        if self.lack():
+            return Outcome(False, self.lack())
+        statistics = f", with {self.blend}" if self.batch_norms else ""
+        account = f"{int(self.steps)} steps of entropy minimisation on {int(self.pictures)} radiographs{statistics}."
+        return Outcome(bool(self.steps or self.batch_norms), account)

@@ -1,0 +1,38 @@
+"""Holding a prediction to what is known of lungs: two of them, whole, inside the body."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional as F
+
+from medtta.adaptation.views import soft_dice
+from medtta.sides import two_largest
+
+GRID = 128
+DENT = 8
+"""Dents narrower than this radius, in pixels of `GRID`, can be closed."""
+
+
+def tidy_masks(masks: Tensor, close_dents: bool = False) -> Tensor:
+    """The two largest parts of each (1, H, W) mask, without holes."""
+    tidied = np.zeros(masks.shape, bool)
+    for mask, result in zip(masks[:, 0].cpu().numpy(), tidied[:, 0], strict=True):
+        for lung in two_largest(mask):
+            result |= lung | _closed(lung) if close_dents else lung
+        around, _ = ndimage.label(~np.pad(result, 1))
+        result |= around[1:-1, 1:-1] != 1
+    return torch.from_numpy(tidied).to(masks.device)
+
+
+def _closed(lung: np.ndarray) -> np.ndarray:
+    small = F.adaptive_avg_pool2d(torch.from_numpy(lung).float()[None], GRID)[0].numpy() > 0.5
+    grown = ndimage.distance_transform_edt(~np.pad(small, DENT + 1)) <= DENT
+    depth = ndimage.distance_transform_edt(grown)[DENT + 1 : -DENT - 1, DENT + 1 : -DENT - 1]
+    return F.interpolate(torch.from_numpy(depth)[None, None], lung.shape, mode="bilinear")[0, 0].numpy() > DENT + 0.5
+
+
+def plausibility(probabilities: Tensor, air: Tensor) -> Tensor:
+    """For each image, from 0 to 1: how sure a prediction is, and how little tidying it needs. It needs no label."""
+    small, inside = F.adaptive_avg_pool2d(torch.cat([probabilities, probabilities * ~air], 1), GRID).split(1, 1)
+    return soft_dice(small, tidy_masks(inside > 0.5))

@@ -1,0 +1,15 @@
+"""The command line. Each command is one call of the Python API."""
+
+import sys
+
+from medtta.cli.commands import app
+from medtta.cli.display import error_line
+from medtta.errors import MedttaError
+
+
+def main() -> None:
+    try:
+        app(prog_name="medtta")
+    except (MedttaError, OSError) as error:
+        error_line(str(error))
+        sys.exit(2)

@@ -1,0 +1,198 @@
+"""Results in the terminal. Text from files and headers is never read as markup or control codes."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from medtta.io.text import printable
+
+if TYPE_CHECKING:
+    from medtta.abstention.calibration import Calibration
+    from medtta.adaptation.state import ScannerState
+    from medtta.evaluation.compare import Comparison
+    from medtta.evaluation.evaluate import Evaluation
+    from medtta.evaluation.scoring import LabelProblem
+    from medtta.pipeline.results import Flag, Result, Run
+    from medtta.pipeline.scan import Scan
+    from medtta.training.trainer import Epoch
+
+MOST_LINES = 12
+
+
+def line(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def error_line(text: str) -> None:
+    print(f"medtta: {printable(text)}", file=sys.stderr)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    drawn = Table(
+        *(Column(Text(heading), overflow="fold") for heading in headings), box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    for row in rows:
+        drawn.add_row(*(Text(_cell(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(drawn)
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar in a terminal; in a log, a line at each tenth."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    is_terminal = sys.stderr.isatty()
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not is_terminal) as bar:
+        task = bar.add_task("Radiographs", total=None)
+
+        def advance(count: int, total: int) -> None:
+            bar.update(task, advance=count, total=total)
+            done = int(bar.tasks[0].completed)
+            if not is_terminal and count and 10 * done // total > 10 * (done - count) // total:
+                print(f"{done} of {total} radiographs", file=sys.stderr, flush=True)
+
+        yield advance
+
+
+def _some(lines: Sequence[str], rest: str) -> None:
+    for text in lines[:MOST_LINES]:
+        line(text)
+    if len(lines) > MOST_LINES:
+        line(f"... and {len(lines) - MOST_LINES} more {rest}")
+
+
+def _left_out(results: Iterable[Result]) -> None:
+    files = defaultdict(list)
+    for result in results:
+        if result.status in ("skipped", "failed"):
+            files[result.status, result.reason].append(result.file)
+    if files:
+        table(
+            ["Status", "Files", "Reason", "For example"],
+            [(s, len(it), why, it[0]) for (s, why), it in sorted(files.items())],
+        )
+
+
+def show_scan(scan: Scan) -> None:
+    rows = [
+        (
+            it.name,
+            it.radiographs,
+            it.other_views,
+            ", ".join(f"{tag}={value}" for tag, value in it.identified_by.items()),
+        )
+        for it in scan.scanners
+    ]
+    table(["Scanner", "Radiographs", "Not frontal by header", "Identified by"], rows)
+    _left_out(scan.left_out)
+    for note in scan.notes:
+        line(note)
+
+
+def show_run(run: Run) -> None:
+    rows = [(it.scanner, *it.counts.values(), it.confidence) for it in run.scanners]
+    table(["Scanner", *map(str.capitalize, run.counts), "Confidence"], [*rows, ("all files", *run.counts.values(), "")])
+    _some([f"{it.scanner}: {it.account}" for it in run.scanners], "scanners in the report")
+    _some([f"Warning, {it.scanner}: {warning}" for it in run.scanners for warning in it.warnings], "in the report")
+    _left_out(run.results)
+    for note in run.notes:
+        line(note)
+
+
+def show_next_steps(run: Run, out: Path) -> None:
+    folder = shlex.quote(str(out))
+    line(f"Accepted masks are in {out / 'masks'}. Next:" if run.counts["accepted"] else "No mask was accepted. Next:")
+    line(f"  open {out / 'report.html'}")
+    if run.flagged:
+        line(f"  medtta flagged {folder}    (studies to review: {len(run.flagged)})")
+    line(f"  medtta evaluate {folder} --labels DIR    (if you have labels)")
+
+
+def show_flagged(flags: Sequence[Flag]) -> None:
+    if flags:
+        table(
+            ["File", "Scanner", "Status", "Confidence", "Reason"],
+            [(it.file, it.scanner, it.status, it.confidence, it.reason) for it in flags],
+        )
+    line(f"Studies to review: {len(flags)}." + (" flagged.csv has their UIDs." if flags else ""))
+
+
+def show_evaluation(evaluation: Evaluation, run: Path) -> None:
+    rows = [
+        (
+            *(it.scanner, it.n, it.dice, f"{it.dice_low:.3f} to {it.dice_high:.3f}"),
+            None if it.hd95 is None else f"{it.hd95:.1f} {it.hd95_unit}",
+            *(f"{it.coverage:.0%}", it.dice_accepted),
+        )
+        for it in [*evaluation.scanners, evaluation.overall]
+    ]
+    table(["Scanner", "n", "Dice", "95% interval", "HD95", "Coverage", "Dice, accepted"], rows)
+    line(
+        f"Mean of scanners {evaluation.mean_of_scanners:.3f}; normalised AURC {_cell(evaluation.overall.normalised_aurc)}."
+    )
+    _label_problems(evaluation.problems)
+    line(f"Wrote {run / 'evaluation.csv'}, and added the scores to {run / 'report.html'}")
+
+
+def _label_problems(problems: Sequence[LabelProblem]) -> None:
+    ordered = sorted(problems, key=lambda problem: problem.kind == "missing")
+    _some([f"Not scored ({it.kind}): {it.file}: {it.detail}" for it in ordered], "in label_problems.csv")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    order = {row.scanner: index for index, row in enumerate(comparison.rows)}
+    rows = [
+        (
+            it.scanner,
+            it.method,
+            it.n,
+            "yes" if it.adapted else "no",
+            it.dice,
+            f"{it.gain:+.3f} ({it.gain_low:+.3f} to {it.gain_high:+.3f})",
+        )
+        for it in sorted(comparison.rows, key=lambda row: order[row.scanner])
+    ]
+    table(["Scanner", "Method", "n", "Adapted", "Dice", "Gain over none (95% interval)"], rows)
+    _label_problems(comparison.problems)
+    line(f"Wrote comparison.csv and comparison.png in {comparison.path}")
+
+
+def show_calibration(it: Calibration, state: Path) -> None:
+    _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
+    line(
+        f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} of those fail."
+    )
+    line(
+        f"With {it.confidence:.0%} confidence, at most {it.rate:.1%} of accepted masks will be under Dice {it.dice:g}."
+    )
+    line(f"New runs with --state {state} will use it.")
+
+
+def show_states(states: Sequence[ScannerState]) -> None:
+    table(
+        ["Scanner", "Learned from", "Confidence", "State"],
+        [(it.scanner, it.radiographs, it.confidence, it.account) for it in states],
+    )
+
+
+def show_epoch(epoch: Epoch) -> None:
+    line(
+        f"Epoch {epoch.number}: loss {epoch.loss:.4f}, validation Dice {epoch.dice:.4f}, perturbed {epoch.perturbed_dice:.4f}"
+    )

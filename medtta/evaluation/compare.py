@@ -1,0 +1,154 @@
+"""`medtta.compare`: several methods on one labelled folder."""
+
+import pickle
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from medtta.adaptation.methods import METHODS
+from medtta.errors import MedttaError
+from medtta.evaluation.measures import interval
+from medtta.evaluation.plot import plot_dice
+from medtta.evaluation.scoring import LabelProblem, Score, score_run
+from medtta.io.atomic import write_atomically
+from medtta.io.decoders import Decoders
+from medtta.io.folders import claim_folder
+from medtta.io.inventory import Entry
+from medtta.io.labels import match_labels
+from medtta.io.radiograph import Radiograph
+from medtta.io.text import digest
+from medtta.networks.loading import ModelSource, load_model
+from medtta.networks.preprocessing import Step
+from medtta.pipeline.adapt import Progress, carry_out, survey_for_run
+from medtta.pipeline.local import run_locally, worker_count
+from medtta.pipeline.results import Run, write_rows
+from medtta.pipeline.scan import Config
+from medtta.pipeline.tasks import Task
+from medtta.pipeline.worker import Decode, Job, Worker, decoding
+from medtta.settings import Settings
+
+MEAN = "mean of scanners"
+
+
+@dataclass(frozen=True)
+class MethodScore:
+    """A row of comparison.csv. `gain` is the paired difference from `none`; the intervals are 95% bootstrap ones."""
+
+    method: str
+    scanner: str
+    n: int
+    adapted: bool
+    dice: float
+    dice_low: float
+    dice_high: float
+    gain: float
+    gain_low: float
+    gain_high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    path: Path
+    rows: list[MethodScore]
+    problems: list[LabelProblem]
+
+
+def compare(
+    input: str | Path,
+    *,
+    labels: str | Path,
+    out: str | Path,
+    ignore: str | Path | None = None,
+    methods: str | Sequence[str] | None = None,
+    model: ModelSource = None,
+    preprocessing: Step | None = None,
+    trust_model: bool = False,
+    config: Config = None,
+    device: str | None = None,
+    progress: Progress = lambda *_: None,
+) -> Comparison:
+    """Run `none` and each of `methods` (by default all) into a run folder under `out`, decoding each file once."""
+    names = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods or METHODS
+    each = [Settings.load(config, method=name) for name in dict.fromkeys(["none", *filter(None, names)])]
+    out, truths, ignores = Path(out).resolve(), Path(labels), Path(ignore) if ignore else None
+    surveyed = survey_for_run(
+        Path(input), each[0], [out], also_leave_out=[it.resolve() for it in (truths, ignores) if it]
+    )
+    if not match_labels(truths, {entry.file: entry.sop_uid for entry in surveyed[1] if entry.scanner}).labels:
+        raise MedttaError(f"no radiograph of {input} has a label in {labels}")
+    loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=each[0].model)
+
+    rows, baseline = list[MethodScore](), dict[str, float]()
+    with (
+        claim_folder(out, marker="comparison.json", kind="comparison"),
+        closing(Decoders(worker_count(each[0]))) as decoders,
+    ):
+        write_atomically(out / "comparison.json", '{"format_version": 1}')
+
+        def execute(tasks: Iterable[Task], job: Job, advance: Callable[[int], object]) -> None:
+            run_locally(tasks, Worker(job, loaded, _cached(decoding(job, loaded, decoders), out / ".decoded")), advance)
+
+        shutil.rmtree(out / ".decoded", ignore_errors=True)  # Only what this call wrote is ever unpickled.
+        try:
+            for settings in each:
+                run = carry_out(
+                    surveyed,
+                    out / settings.method,
+                    loaded,
+                    settings,
+                    execute,
+                    device=device,
+                    started=time.perf_counter(),
+                    progress=lambda count, total: progress(count, total * len(each)),
+                )
+                scores, problems = score_run(run, truths, ignores, distances=False)
+                baseline = baseline or {score.file: score.dice for score in scores}
+                rows += _rows(run, scores, baseline)
+        finally:
+            shutil.rmtree(out / ".decoded", ignore_errors=True)
+        write_rows(out / "comparison.csv", MethodScore, rows)
+        write_rows(out / "label_problems.csv", LabelProblem, problems)
+        write_atomically(
+            out / "comparison.png",
+            plot_dice([(it.method, it.scanner, it.dice, it.dice_low, it.dice_high) for it in rows]),
+        )
+    return Comparison(out, rows, problems)
+
+
+def _cached(decode: Decode, folder: Path) -> Decode:
+    """On disk, so that memory doesn't grow with the folder."""
+
+    def read(entries: Sequence[Entry]) -> Iterator[Radiograph | MedttaError]:
+        paths = [folder / digest(entry.file) for entry in entries]
+        known = [path.exists() for path in paths]
+        fresh = iter(decode([entry for entry, is_known in zip(entries, known, strict=True) if not is_known]))
+        for path, is_known in zip(paths, known, strict=True):
+            if not is_known:
+                write_atomically(path, pickle.dumps(next(fresh)))
+            yield pickle.loads(path.read_bytes())
+
+    return read
+
+
+def _rows(run: Run, scores: Sequence[Score], baseline: dict[str, float]) -> Iterator[MethodScore]:
+    pairs = defaultdict(list)
+    for score in scores:
+        if score.file in baseline:
+            pairs[score.scanner].append((score.dice, score.dice - baseline[score.file]))
+    adapted = {summary.scanner: summary.adapted for summary in run.scanners}
+    for name, scanners in [*((scanner, [scanner]) for scanner in sorted(pairs)), (MEAN, list(pairs))]:
+        dice, gains = ([np.array(pairs[scanner])[:, column] for scanner in scanners] for column in (0, 1))
+        figures = [
+            value
+            for groups in (dice, gains)
+            for value in (float(np.mean([it.mean() for it in groups])), *interval(*groups))
+        ]
+        yield MethodScore(
+            run.method, name, sum(map(len, dice)), any(adapted[scanner] for scanner in scanners), *figures
+        )

@@ -1,0 +1,110 @@
+"""`medtta.evaluate`: a run's Dice, HD95 and coverage for each scanner."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
+from medtta.evaluation.scoring import FAILURE_DICE, LabelProblem, Score, score_run
+from medtta.io.atomic import write_atomically
+from medtta.io.folders import claim_folder
+from medtta.pipeline.results import open_run, write_rows
+from medtta.report.page import write_report
+
+OVERALL = "overall"
+CURVE_POINTS = 200
+
+
+@dataclass(frozen=True)
+class ScannerScore:
+    """A row of evaluation.csv."""
+
+    scanner: str
+    n: int
+    dice: float
+    """Over all labelled radiographs, abstained ones too."""
+    dice_low: float
+    dice_high: float
+    hd95: float | None
+    hd95_unit: str
+    """`mm`, or `px` if any radiograph lacks a pixel spacing."""
+    coverage: float
+    dice_accepted: float | None
+    failures_accepted: float | None
+    """The share of accepted masks under Dice 0.85."""
+    normalised_aurc: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scanners: list[ScannerScore]
+    overall: ScannerScore
+    """All radiographs pooled."""
+    mean_of_scanners: float
+    risk_coverage: list[tuple[float, float]]
+    """Coverage, and mean 1 - Dice at it."""
+    files: list[Score]
+    problems: list[LabelProblem]
+
+
+def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None = None) -> Evaluation:
+    """Score a finished run. Writes evaluation.csv beside its results, and adds the scores to its report.
+
+    Args:
+        labels: a folder of PNG, NIfTI, NRRD or DICOM SEG masks.
+        ignore: a folder of masks of the pixels to leave out of the score.
+    """
+    finished = open_run(run)
+    with claim_folder(finished.path, marker="run.json", kind="run"):
+        scores, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None)
+        by_scanner = defaultdict(list)
+        for score in scores:
+            by_scanner[score.scanner].append(score)
+        rows = [_summarise(scanner, by_scanner[scanner]) for scanner in sorted(by_scanner)]
+        mean = float(np.mean([row.dice for row in rows]))
+        evaluation = Evaluation(rows, _summarise(OVERALL, scores), mean, _curve(scores), scores, problems)
+
+        write_rows(finished.path / "evaluation.csv", ScannerScore, [*rows, evaluation.overall])
+        write_rows(finished.path / "evaluation_files.csv", Score, scores)
+        write_rows(finished.path / "label_problems.csv", LabelProblem, problems)
+        write_atomically(finished.path / "evaluation.json", json.dumps(asdict(evaluation)))
+        write_report(finished)
+    return evaluation
+
+
+def _summarise(scanner: str, scores: Sequence[Score]) -> ScannerScore:
+    dice, confidence = _columns(scores)
+    accepted = dice[[score.accepted for score in scores]]
+    measured = [score for score in scores if score.hd95_px is not None]
+    in_mm = all(score.hd95_mm is not None for score in measured)
+    distances = np.array([score.hd95_mm if in_mm else score.hd95_px for score in measured])
+    return ScannerScore(
+        scanner,
+        len(scores),
+        float(dice.mean()),
+        *interval(dice),
+        hd95=_mean(distances),
+        hd95_unit="mm" if in_mm else "px",
+        coverage=len(accepted) / len(scores),
+        dice_accepted=_mean(accepted),
+        failures_accepted=_mean(accepted < FAILURE_DICE),
+        normalised_aurc=normalised_aurc(dice, confidence),
+    )
+
+
+def _curve(scores: Sequence[Score]) -> list[tuple[float, float]]:
+    risks = risk_curve(*_columns(scores))
+    kept = np.unique(np.linspace(0, len(risks) - 1, CURVE_POINTS).round().astype(int))
+    return [(float((index + 1) / len(risks)), float(risks[index])) for index in kept]
+
+
+def _columns(scores: Sequence[Score]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([score.dice for score in scores]), np.array([score.confidence for score in scores])
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None

@@ -1,0 +1,1 @@
+"""Files in and out: DICOM, pictures, labels, masks and tables."""

@@ -1,0 +1,104 @@
+"""Decoding in child processes: it runs beside the network, and a crash or a hang costs one file.
+
+They are plain subprocesses because multiprocessing needs a main guard in the user's script, and can't start from a
+Dask worker.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from medtta.errors import MedttaError, Unreadable
+from medtta.io.limits import MAX_DECODE_SECONDS
+from medtta.io.radiograph import Radiograph, read_radiograph
+
+Request = tuple[Path, int | None, bool | None]  # The arguments of read_radiograph
+
+
+class Decoders:
+    """Up to `count` child processes, started when first needed."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._threads = ThreadPoolExecutor(count)
+        self._idle: queue.SimpleQueue[subprocess.Popen] = queue.SimpleQueue()
+
+    def read(self, requests: Iterable[Request]) -> Iterator[Radiograph | MedttaError]:
+        """Each radiograph or its error, in order, working a few files ahead."""
+        pending: deque[Future] = deque()
+        for request in requests:
+            pending.append(self._threads.submit(self._read, request))
+            if len(pending) > self.count:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        while not self._idle.empty():
+            _stop(self._idle.get())
+
+    def _read(self, request: Request) -> Radiograph | MedttaError:
+        try:
+            child = self._idle.get_nowait()
+        except queue.Empty:
+            child = _start()
+        assert child.stdin and child.stdout
+        watchdog = threading.Timer(MAX_DECODE_SECONDS, child.kill)
+        watchdog.start()
+        try:
+            pickle.dump(request, child.stdin)
+            child.stdin.flush()
+            result: Radiograph | MedttaError = pickle.load(child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            _stop(child)
+            return Unreadable(f"the decoder crashed on this file, or took over {MAX_DECODE_SECONDS} s")
+        finally:
+            watchdog.cancel()
+        self._idle.put(child)
+        return result
+
+
+def _start() -> subprocess.Popen:
+    # -P keeps the working folder, which may be the hospital's export, off the import path.
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,  # Warnings quote header values.
+        env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+def _stop(child: subprocess.Popen) -> None:
+    with contextlib.suppress(BrokenPipeError), child:
+        child.kill()
+
+
+def _serve() -> None:
+    """Answer requests until the parent closes the pipe or dies."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    warnings.simplefilter("ignore")
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A codec that prints must not write into the answers.
+    with contextlib.suppress(EOFError):
+        while True:
+            try:
+                pickle.dump(read_radiograph(*pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
+            except MedttaError as error:
+                pickle.dump(error, answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,112 @@
+"""Opening DICOM files, and what a header says of its picture."""
+
+import io
+import math
+import re
+import zlib
+from typing import Any, BinaryIO
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.multival import MultiValue
+
+from medtta.errors import NotRadiograph, Unreadable
+from medtta.io.limits import check_bytes, check_shape
+
+RADIOGRAPHY = {"CR", "DX", "RG", "DR"}
+UNSPECIFIC = {"OT", "SC", ""}
+# Only words that are sure. Any other, in any language, leaves the question to the pixels.
+_LATERAL = re.compile(r"^(LL|RL|L?LAT\w*|RLAT|(LEFT|RIGHT) LAT\w*)$")
+_OTHER_PARTS = re.compile(
+    r"^(ABDOMEN|ANKLE|[CL]S?SPINE|ELBOW|EXTREMITY|FEMUR|FINGER|FOOT|FOREARM|HAND|HEAD|HIP|HUMERUS|KNEE|LEG|PELVIS|"
+    r"SHOULDER|SKULL|WRIST)$"
+)
+_SYNTAX_BY_ENCODING = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+
+def read_dicom(file: BinaryIO, *, pixels: bool) -> Dataset:
+    """Read with or without preamble and file meta. Without `pixels`, `file` is left where they start."""
+    start = file.read(1024)
+    if start.startswith(b"DICM") and start[128:132] != b"DICM":
+        file = io.BytesIO(start[4:] + file.read())
+    if uid.DeflatedExplicitVRLittleEndian.encode() in start:
+        _check_inflated_size(file)
+    file.seek(0)
+    dataset = pydicom.dcmread(file, force=True, stop_before_pixels=not pixels)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        implicit, little_endian = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = _SYNTAX_BY_ENCODING[bool(implicit), bool(little_endian)]
+    return dataset
+
+
+def _check_inflated_size(file: BinaryIO) -> None:
+    """pydicom inflates a deflated file whole, however large that makes it."""
+    file.seek(0)
+    read_preamble(file, force=True)
+    read_dataset(file, is_implicit_VR=False, is_little_endian=True, stop_when=lambda tag, *_: tag.group != 2)
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (chunk := file.read(2**14)):
+        size += len(inflater.decompress(chunk))
+        check_bytes(size)
+
+
+def _values(dataset: Dataset, keyword: str) -> list[Any]:
+    try:
+        value = dataset.get(keyword)
+    except Exception:  # pydicom parses on access, and one malformed optional value should not cost the picture.
+        return []
+    return [] if value is None else list(value) if isinstance(value, MultiValue | list) else [value]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """A value as one printable line; empty where it is absent."""
+    joined = " ".join(map(str, _values(dataset, keyword)))[:200]
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in joined).split())
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """A value's numbers; none where it is absent or malformed."""
+    try:
+        found = [float(value) for value in _values(dataset, keyword)]
+    except (TypeError, ValueError):
+        return []
+    return found if all(map(math.isfinite, found)) else []
+
+
+def check_radiograph(dataset: Dataset) -> None:
+    """Raise unless the header describes one displayable projection image, within the limits."""
+    modality = text(dataset, "Modality").upper()
+    sop_class = uid.UID(text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID"))
+    if modality not in RADIOGRAPHY | UNSPECIFIC:
+        raise NotRadiograph(f"modality {modality[:16]} is not radiography")
+    rows, columns = numbers(dataset, "Rows"), numbers(dataset, "Columns")
+    if not (rows and columns):
+        if sop_class.keyword and "Image" not in sop_class.keyword:
+            raise NotRadiograph(f"not an image: {sop_class.name}")
+        raise Unreadable("the header is cut short or damaged: it gives no picture size")
+    if text(dataset, "PresentationIntentType").upper() == "FOR PROCESSING" or "ForProcessing" in sop_class.keyword:
+        raise NotRadiograph("FOR PROCESSING: raw detector data, not meant for display")
+    if (frames := max(numbers(dataset, "NumberOfFrames"), default=1)) > 1:
+        refusal = Unreadable if modality in RADIOGRAPHY else NotRadiograph
+        raise refusal(f"{frames:.0f} frames is past the limit of one frame a file")
+    check_shape(int(rows[0]), int(columns[0]))
+
+
+def other_view(dataset: Dataset) -> str:
+    """What the header takes the picture for, where that is not a frontal chest."""
+    if _OTHER_PARTS.match(part := text(dataset, "BodyPartExamined").upper()):
+        return f"body part {part}"
+    return "lateral view" if _LATERAL.match(text(dataset, "ViewPosition").upper()) else ""
+
+
+def pixel_spacing(dataset: Dataset) -> tuple[float, float] | None:
+    """Millimetres between rows, then between columns."""
+    for keyword in ("PixelSpacing", "ImagerPixelSpacing"):
+        if len(spacing := numbers(dataset, keyword)) == 2 and min(spacing) > 0:
+            return spacing[0], spacing[1]
+    return None

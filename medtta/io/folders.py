@@ -1,0 +1,48 @@
+"""Taking an output folder for one process, without touching what isn't ours."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from medtta.errors import MedttaError
+from medtta.io.atomic import PARTIAL_SUFFIX
+
+LOCK = ".medtta.lock"
+_HARMLESS = (LOCK, PARTIAL_SUFFIX, ".DS_Store", "Thumbs.db")
+
+
+@contextmanager
+def claim_folder(folder: Path, *, marker: str, kind: str) -> Iterator[None]:
+    """Hold `folder`, which must be new, empty or hold `marker`. The lock goes with the process, however that ends."""
+    try:
+        if folder.exists() and not (folder / marker).is_file():
+            if not folder.is_dir() or any(not path.name.endswith(_HARMLESS) for path in folder.iterdir()):
+                raise MedttaError(f"{folder} is neither empty nor a medtta {kind} folder; choose another")
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK, timeout=0)
+        lock.acquire()
+    except Timeout:
+        raise MedttaError(f"another process is using the {kind} folder {folder}") from None
+    except OSError as error:
+        raise MedttaError(f"can't write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_marker(path: Path, *keys: str) -> dict[str, Any]:
+    """The JSON file that makes a folder ours. Another program's file of the same name lacks `keys`."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        content = None
+    if not isinstance(content, dict) or not content.keys() >= set(keys):
+        raise MedttaError(
+            f"{path.parent} is not a medtta folder: its {path.name} is missing, damaged or another program's"
+        )
+    return content

@@ -1,0 +1,129 @@
+"""What a folder holds, from headers alone."""
+
+import errno
+import hashlib
+import logging
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from pydicom import Dataset
+
+from medtta.errors import MedttaError, NotRadiograph, Unreadable, one_line
+from medtta.io import dicom_header
+from medtta.io.dicom_header import text
+from medtta.io.formats import Format, file_format
+from medtta.io.limits import check_bytes
+from medtta.io.pictures import Spacing, nifti_spacing, open_nifti, open_picture
+from medtta.io.walk import walk
+
+_UID = re.compile(r"[0-9.]{1,128}")
+
+
+@dataclass(slots=True)
+class Entry:
+    """One file of the input."""
+
+    file: str
+    format: Format | None = None
+    problem: MedttaError | None = None
+    """Why there is nothing to segment."""
+    scanner: str = ""
+    study_uid: str = ""
+    sop_uid: str = ""
+    other_view: str = ""
+    spacing: Spacing | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    patient: int | None = None
+    """Equal for one patient's files, within this process only. Never stored."""
+    key: str = ""
+    """A hash of some of the pixel data. It orders files whatever their names."""
+    version: str = ""
+    """Changes when the file does."""
+
+
+def take_inventory(
+    source: Path, tags: Sequence[str], leave_out: Callable[[Path], bool] = lambda _: False
+) -> tuple[Path, list[Entry]]:
+    """The folder that names are relative to, and an entry for each file, with `tags` read from DICOM headers."""
+    if not source.exists():
+        raise MedttaError(f"the input {source} does not exist")
+    source = source.absolute()
+    root, found = (source, walk(source, leave_out)) if source.is_dir() else (source.parent, [(source.name, None)])
+    with quiet_pydicom():
+        entries = [Entry(name, problem=problem) if problem else read_entry(root, name, tags) for name, problem in found]
+    return root.resolve(), sorted(entries, key=lambda entry: entry.file)
+
+
+def read_entry(root: Path, name: str, tags: Sequence[str]) -> Entry:
+    entry, path = Entry(name), root / name
+    try:
+        entry.format = file_format(path)
+        status = path.stat()
+        check_bytes(status.st_size)
+        with path.open("rb") as file:
+            if entry.format == "dicom":
+                _read_header(entry, dicom_header.read_dicom(file, pixels=False), tags)
+            elif entry.format == "nifti":
+                entry.spacing = nifti_spacing(open_nifti(path))
+            else:
+                open_picture(path).close()
+            entry.key = _content_key(file, status.st_size)
+        entry.version = f"{status.st_size}-{status.st_mtime_ns}-{entry.key}"
+    except MedttaError as problem:
+        entry.problem = type(problem)(str(problem))  # Without the traceback, which would keep the header alive.
+    except Exception as error:  # Damaged files make the parsers raise every kind there is.
+        if getattr(error, "errno", None) == errno.ELOOP:
+            entry.problem = NotRadiograph("a link that leads back to itself")
+        else:
+            entry.problem = Unreadable(f"can't be read: {getattr(error, 'strerror', None) or _kind_of(error)}")
+    return entry
+
+
+def _kind_of(error: Exception) -> str:
+    """A parser's message may quote the header's bytes, and so the patient's name."""
+    return one_line(error) if isinstance(error, MemoryError) else f"its header is damaged ({type(error).__name__})"
+
+
+def _read_header(entry: Entry, dataset: Dataset, tags: Sequence[str]) -> None:
+    identity = [text(dataset, keyword).casefold() for keyword in ("PatientID", "PatientName", "PatientBirthDate")]
+    entry.patient = hash(identity[0]) if identity[0] else None
+    entry.study_uid, entry.sop_uid = (_uid(text(dataset, key)) for key in ("StudyInstanceUID", "SOPInstanceUID"))
+    for keyword in tags:
+        # Some anonymisers write the patient's ID over the device's.
+        value = text(dataset, keyword)
+        if value and not any(len(private) > 3 and private in value.casefold() for private in identity):
+            entry.tags[keyword] = value
+    entry.other_view, entry.spacing = dicom_header.other_view(dataset), dicom_header.pixel_spacing(dataset)
+    dicom_header.check_radiograph(dataset)
+
+
+def _uid(value: str) -> str:
+    """What is not a UID could be anything, so only its hash is kept."""
+    return value if not value or _UID.fullmatch(value) else "invalid-" + hashlib.sha256(value.encode()).hexdigest()[:16]
+
+
+def _content_key(file: BinaryIO, size: int) -> str:
+    start = file.tell() if file.tell() < size else 0
+    digest = hashlib.sha256()
+    for quarter in (1, 2, 3):
+        file.seek(start + (size - start) * quarter // 4)
+        digest.update(file.read(4096))
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def quiet_pydicom() -> Iterator[None]:
+    """pydicom's warnings and log lines quote header values, which must not reach a log."""
+    logger = logging.getLogger("pydicom")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pydicom|highdicom|PIL")
+            yield
+    finally:
+        logger.disabled = was_disabled

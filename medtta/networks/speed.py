@@ -1,0 +1,33 @@
+"""Cheaper layers that compute the same thing."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def per_image_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    """Instance normalisation. On a CPU, PyTorch's own spends most of its time leaving the channels-last layout."""
+    if x.is_cuda:
+        return F.instance_norm(x, weight=weight, bias=bias, eps=eps)
+    normalised = [F.batch_norm(image, None, None, weight, bias, training=True, eps=eps) for image in x.split(1)]
+    return torch.cat(normalised) if len(x) > 1 else normalised[0]
+
+
+class _InstanceNorm(nn.InstanceNorm2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return per_image_norm(input, self.weight, self.bias, self.eps)
+
+
+def frozen_copy(network: nn.Module) -> nn.Module:
+    """A copy to adapt, with dropout off and nothing trainable. The caller's network is never touched."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for name, module in list(network.named_modules(remove_duplicate=False)):
+        if type(module) is nn.PReLU and module.num_parameters == 1 and module.weight.item() > 0:
+            network.set_submodule(name, nn.LeakyReLU(module.weight.item()))  # Its backward pass is far quicker.
+        elif type(module) is nn.InstanceNorm2d and not module.track_running_stats:
+            module.__class__ = _InstanceNorm
+        elif isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network

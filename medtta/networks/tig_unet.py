@@ -1,0 +1,110 @@
+"""TIG-UNet++: a UNet++ whose skip pathways are gated by the threshold prior."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from monai.networks.blocks import Convolution
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Norm = str | tuple[str, dict]
+
+
+class TIGUNetPlusPlus(nn.Module):
+    """A light 2D UNet++ behind a strided stem, which takes `AddThresholdGuide`'s output.
+
+    Args:
+        in_channels: the image's channels. The guide comes after them, as one more.
+        out_channels: classes, background included.
+        channels: the stem's width at half resolution, then each level's, from quarter resolution down.
+        norm: a MONAI normalisation, such as ``"batch"`` or ``("group", {"num_groups": 8})``.
+        guided: False gives the same network with plain skip pathways, and no guide channel.
+
+    Example:
+        >>> logits = TIGUNetPlusPlus()(AddThresholdGuide()(image)[None])
+    """
+
+    def __init__(
+        self,
+        *,
+        in_channels: int = 1,
+        out_channels: int = 2,
+        channels: Sequence[int] = (16, 32, 64, 112, 176),
+        norm: Norm = "batch",
+        guided: bool = True,
+    ) -> None:
+        super().__init__()
+        self.in_channels = in_channels
+        stem, *widths = channels
+        self.encoder = nn.ModuleList([_conv(in_channels, stem, norm, stride=2)])
+        self.encoder.extend(_Down(wide, wider, norm) for wide, wider in pairwise(channels))
+        self.gates = nn.ModuleList(_Gate(width) for width in widths[:-1] if guided)
+        self.nodes = nn.ModuleList(
+            nn.ModuleList(_Node(column, width, below, norm) for column in range(1, len(widths) - level))
+            for level, (width, below) in enumerate(pairwise(widths))
+        )
+        self.last = _Node(1, stem, widths[0], norm)
+        self.head = nn.Conv2d(stem, out_channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        expected = self.in_channels + bool(self.gates)
+        if x.shape[1] != expected:
+            raise ValueError(f"expected {expected} channels, got {x.shape[1]}; AddThresholdGuide adds the guide")
+        features, guide = [x[:, : self.in_channels]], x[:, self.in_channels :]
+        for block in self.encoder:
+            features.append(block(features[-1]))
+        _, stem, *levels = features
+
+        below = levels[-1:]
+        for level in reversed(range(len(self.nodes))):
+            gate = self.gates[level](guide, levels[level].shape[-2:]) if self.gates else 1
+            row, skips = [levels[level]], []
+            for node, deeper in zip(self.nodes[level].children(), below, strict=True):
+                skips.append(row[-1] * gate)
+                row.append(node(skips, deeper))
+            below = row
+        logits = self.head(self.last([stem], below[-1]))
+        return F.interpolate(logits.float().contiguous(), x.shape[-2:], mode="bilinear")
+
+
+def _conv(inputs: int, outputs: int, norm: Norm, stride: int = 1) -> nn.Module:
+    return Convolution(2, inputs, outputs, stride, norm=norm, act=("relu", {"inplace": True}), bias=False)
+
+
+class _Down(nn.Module):
+    def __init__(self, inputs: int, outputs: int, norm: Norm) -> None:
+        super().__init__()
+        self.shrink = _conv(inputs, outputs, norm, stride=2)
+        self.refine = nn.Sequential(_conv(outputs, outputs, norm), _conv(outputs, outputs, norm))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.shrink(x)
+        return x + self.refine(x)
+
+
+class _Gate(nn.Module):
+    """Turns the guide into a gain from 0 to 2 for each channel and place. It starts at 1."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(1, width, 3, padding=1)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, guide: Tensor, size: tuple[int, int]) -> Tensor:
+        return 2 * torch.sigmoid(self.conv(F.adaptive_avg_pool2d(guide, size)))
+
+
+class _Node(nn.Module):
+    """Joins a level's earlier nodes with the node below. Narrowing both first keeps dense skips cheap."""
+
+    def __init__(self, skips: int, width: int, below: int, norm: Norm) -> None:
+        super().__init__()
+        self.across = nn.Conv2d(skips * width, width, 1, bias=False) if skips > 1 else nn.Identity()
+        self.up = nn.Conv2d(below, width, 1, bias=False)
+        self.conv = _conv(width, width, norm)
+
+    def forward(self, skips: list[Tensor], below: Tensor) -> Tensor:
+        across = self.across(torch.cat(skips, 1))
+        return self.conv(across + F.interpolate(self.up(below), across.shape[-2:]))

@@ -1,0 +1,1 @@
+"""A run, from input folder to run folder."""

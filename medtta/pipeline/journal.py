@@ -1,0 +1,71 @@
+"""A run's memory of finished work, kept apart for each scanner so that workers never share a file."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from medtta.adaptation.state import read_description
+from medtta.io.atomic import write_atomically
+from medtta.io.text import slug
+from medtta.pipeline.results import Result
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Written after a file's outputs, so a file with a record is finished."""
+
+    result: Result
+    version: str
+    outputs: tuple[str, ...] = ()
+    taught: int = 0
+    """The picture's fingerprint, if an online method learned from it."""
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Record":
+        return cls(Result(**values["result"]), values["version"], tuple(values["outputs"]), values["taught"])
+
+
+@dataclass(frozen=True)
+class Journal:
+    folder: Path
+
+    @classmethod
+    def of(cls, run: Path, scanner: str) -> "Journal":
+        return cls(run / "work" / slug(scanner.casefold()))
+
+    @classmethod
+    def all_of(cls, run: Path) -> list["Journal"]:
+        return [cls(folder) for folder in sorted((run / "work").glob("*/"))]
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / "state.safetensors"
+
+    def records(self) -> Iterator[Record]:
+        # An online method's state carries the record of its last picture, so that the two are saved as one.
+        if self.state_file.exists() and (last := read_description(self.state_file).progress.get("record")):
+            yield Record.from_json(last)
+        for path in self.folder.glob("*.jsonl"):
+            with path.open() as lines:
+                yield from (Record.from_json(json.loads(line)) for line in lines if line.endswith("}\n"))
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[Record], object]]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / f"{uuid.uuid4().hex}.jsonl").open("a", buffering=1) as file:
+            yield lambda record: file.write(_line(record))
+
+    def keep_only(self, records: Iterable[Record]) -> None:
+        settled = self.folder / "settled.jsonl"
+        write_atomically(settled, "".join(map(_line, records)), durable=True)
+        for path in self.folder.glob("*.jsonl"):
+            if path != settled:
+                path.unlink()
+
+
+def _line(record: Record) -> str:
+    return json.dumps(asdict(record)) + "\n"

@@ -1,0 +1,73 @@
+"""`medtta.scan`: what a run would do, from headers alone."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from medtta.errors import MedttaError, NotRadiograph
+from medtta.io.folders import LOCK
+from medtta.io.inventory import Entry, take_inventory
+from medtta.io.scanners import Grouping, assign_scanners, tags_to_read
+from medtta.pipeline.results import Result, Status
+from medtta.settings import Settings
+
+Config = str | Path | Mapping[str, Any] | Settings | None
+
+
+@dataclass(frozen=True)
+class Scanner:
+    name: str
+    identified_by: dict[str, str]
+    radiographs: int
+    other_views: int
+    """Of those, how many the header calls a lateral view or another body part. Their pixels will decide."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    scanners: list[Scanner]
+    left_out: list[Result]
+    """The files that would be skipped or would fail, with their reasons."""
+    notes: list[str]
+
+
+def scan(
+    input: str | Path,
+    *,
+    config: Config = None,
+    scanner_tags: str | Sequence[str] | None = None,
+    scanner_table: str | Path | None = None,
+) -> Scan:
+    """Group a folder's radiographs by scanner, without decoding or writing anything."""
+    settings = Settings.load(config, scanner_tags=scanner_tags, scanner_table=scanner_table)
+    _, entries, grouping = survey(Path(input), settings)
+    counts = Counter(entry.scanner for entry in entries if not entry.problem)
+    others = Counter(entry.scanner for entry in entries if entry.other_view and not entry.problem)
+    scanners = [Scanner(name, grouping.identified_by[name], counts[name], others[name]) for name in sorted(counts)]
+    return Scan(scanners, [left_out(entry, entry.problem) for entry in entries if entry.problem], grouping.notes)
+
+
+def survey(source: Path, settings: Settings, outputs: Sequence[Path] = ()) -> tuple[Path, list[Entry], Grouping]:
+    """Each file with its scanner. `outputs`, and any other folder that medtta wrote, are not input."""
+
+    def is_output(folder: Path) -> bool:
+        return folder in outputs or (folder / LOCK).exists()
+
+    root, entries = take_inventory(source, tags_to_read(settings.scanner_tags), is_output)
+    grouping = assign_scanners(entries, root, tags_chosen=bool(settings.scanner_tags), table=settings.scanner_table)
+    known = {name.casefold() for name in grouping.identified_by}
+    absent = [name for name in settings.polarity if name.casefold() not in known]
+    grouping.notes += [f"The polarity setting names {name!r}, which is no scanner of this input." for name in absent]
+    return root, entries, grouping
+
+
+def result_for(entry: Entry, status: Status, **columns: Any) -> Result:
+    down, across = entry.spacing or (None, None)
+    known = {"sop_uid": entry.sop_uid, "other_view": entry.other_view, "row_spacing": down, "column_spacing": across}
+    return Result(entry.file, entry.study_uid, entry.scanner, status, **known, **columns)  # type: ignore[arg-type]
+
+
+def left_out(entry: Entry, problem: MedttaError) -> Result:
+    return result_for(entry, "skipped" if isinstance(problem, NotRadiograph) else "failed", reason=str(problem))

@@ -1,0 +1,1 @@
+"""Synthetic chest phantoms and the sample export made of them."""

@@ -1,0 +1,1 @@
+"""MONAI transforms, each beside its dictionary wrapper."""
