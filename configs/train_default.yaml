@@ -10,7 +10,7 @@ batch_size: 8
 learning_rate: 0.002         # AdamW's peak, after a short warm-up and before a cosine decay
 weight_decay: 0.05
 strong_augmentation: true    # false: small changes of shape only
-itta_epochs: 4               # A closing fine-tune that trains ITTA's f_w; each costs about six plain epochs
+itta_epochs: 3               # A closing fine-tune that trains ITTA's f_w; each costs about six plain epochs
 itta_learning_rate: 0.00003
 validation_share: 0.15       # Held out to choose the epoch, unless --val-images is given
 seed: 0

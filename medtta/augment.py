@@ -37,8 +37,8 @@ class Augment:
         zoom, aspect, angle = spread(0.3).exp(), spread(0.2).exp(), spread(0.2)
         x, y = x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()
         x, y = x * zoom * aspect + spread(0.13), y * zoom / aspect + spread(0.15) - 0.05 * strength
-        x = x * (1 - (spread(0.17) + 0.07 * strength) * y)  # An infant's chest is a cone,
-        x = x - (spread(0.4) + 0.15 * strength) * x * torch.exp(-((x / 0.25) ** 2))  # with a wide mediastinum.
+        x = x * (1 - (spread(0.17) + 0.07 * strength) * y)  # An infant's chest is a cone.
+        x = x - spread(0.3) * x * torch.exp(-((x / 0.25) ** 2))  # The mediastinum's width
         grid = torch.stack([x, y], 1)
         grid = grid + 0.03 * strength * torch.cat([self._field(grid, 5), self._field(grid, 5)], 1)
         grid = F.interpolate(grid, size, mode="bilinear", align_corners=True).permute(0, 2, 3, 1)
@@ -49,6 +49,8 @@ class Augment:
         """Disease, the scanner's processing, then what lies over the picture."""
         changes = [
             (0.6, self._opacities),
+            (0.3, self._thymus),
+            (0.2, self._consolidation),
             (0.3, self._bowel_gas),
             (0.3, self._tubes),
             (0.5, self._equalise),
@@ -71,6 +73,30 @@ class Augment:
         mottle = 1 + self._uniform(images, 0, 0.4) * (self._field(images, 24) + 0.5 * self._field(images, 64))
         haze = self._uniform(images, 0.2, 0.75) * patches * mottle * _blur(lungs, 0.02)
         return images + haze.clamp(0, 0.9) * (0.9 - images)
+
+    def _thymus(self, images: Tensor, lungs: Tensor) -> Tensor:
+        """An infant's thymus: a smooth shadow over the inner part of both lungs, which are still there behind it."""
+        y, x = _coordinates(images, images.shape[-2:])
+        weights = lungs / lungs.sum((2, 3), keepdim=True).clamp_min(1)
+        y, x = (axis - (weights * axis).sum((2, 3), keepdim=True) for axis in (y, x))
+        y, x = (axis / (weights * axis**2).sum((2, 3), keepdim=True).sqrt().clamp_min(0.05) for axis in (y, x))
+        across = (x - self._uniform(images, -0.2, 0.2)) / self._uniform(images, 0.55, 1.05)
+        down = (y - self._uniform(images, -0.7, 0.3)) / self._uniform(images, 1.1, 1.9)
+        edge = 1 - torch.hypot(across, down) + 0.06 * self._field(images, 6)
+        shadow = torch.sigmoid(edge / self._uniform(images, 0.015, 0.08))
+        return self._as_soft_tissue(images, shadow, like=shadow * (1 - lungs))
+
+    def _consolidation(self, images: Tensor, lungs: Tensor) -> Tensor:
+        """A part of a lung as dense as the tissue around it, so that its outline is lost."""
+        rim = _blur(lungs, 0.03)
+        part = torch.sigmoid((self._field(images, 4) - self._uniform(images, 0.3, 1)) * self._uniform(images, 3, 15))
+        return self._as_soft_tissue(images, part * (2 * rim).clamp(max=1), like=rim * (1 - lungs))
+
+    def _as_soft_tissue(self, images: Tensor, where: Tensor, like: Tensor) -> Tensor:
+        level = (images * like).mean((2, 3), keepdim=True) / like.mean((2, 3), keepdim=True).clamp_min(1e-4)
+        coarse = _blur(images, 0.015)
+        dense = torch.maximum(coarse, level) + self._uniform(images, 0.2, 0.8) * (images - coarse)
+        return torch.lerp(images, dense, self._uniform(images, 0.65, 1) * where)
 
     def _bowel_gas(self, images: Tensor, lungs: Tensor) -> Tensor:
         below = (lungs.cummax(-2).values - 4 * _blur(lungs, 0.03)).clamp(0, 1)

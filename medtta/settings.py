@@ -31,8 +31,7 @@ class AdaBNSettings(Section):
 
 
 class EntropySettings(AdaBNSettings):
-    statistics: Literal["image", "scanner", "blend"] = "image"
-    learning_rate: NonNegativeFloat = 1e-3
+    learning_rate: NonNegativeFloat = 3e-3
     reliable_only: bool = True
     weighted: bool = False
     balanced: bool = True
@@ -44,7 +43,7 @@ class EntropySettings(AdaBNSettings):
 
 
 class SARSettings(EntropySettings):
-    learning_rate: NonNegativeFloat = 1e-2
+    learning_rate: NonNegativeFloat = 5e-2
     restore: Share = 0.0
     rho: NonNegativeFloat = 0.05
     frozen_top: float = Field(default=0.25, ge=0, lt=1)

@@ -1,5 +1,23 @@
+"""The Dice to expect of a mask. benchmarks/fit_confidence.py fits the weights, and checks them on held-out sites."""
+
+import math
+
 from medtta.abstention.evidence import Evidence
 
+WEIGHTS = {"constant": -0.48, "disagreement": 0.75, "doubt": 0.08, "contrast": -0.47, "imbalance": 0.57}
+"""Of a linear model of log(1 - Dice)."""
 
-def expected_dice(evidence: Evidence, agreement: float | None) -> float:
-    return 1 - 0.2 * evidence.doubt
+
+def features(evidence: Evidence) -> dict[str, float]:
+    return {
+        "constant": 1.0,
+        "disagreement": math.log((evidence.missed + evidence.extra) / 2 + 0.005),
+        "doubt": math.log(evidence.doubt + 0.001),
+        "contrast": max(evidence.contrast, 0),
+        "imbalance": evidence.imbalance,
+    }
+
+
+def expected_dice(evidence: Evidence) -> float:
+    loss = math.exp(sum(WEIGHTS[name] * value for name, value in features(evidence).items()))
+    return max(1 - loss, 0.001)  # Zero is kept for pictures without lungs.

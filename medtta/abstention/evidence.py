@@ -27,6 +27,10 @@ class Evidence:
     """The lungs' share of the picture."""
     doubt: float = 1.0
     """Entropy in bits, summed, over the lungs' area."""
+    missed: float = 1.0
+    """How much of the second opinion's lung the mask lacks, over their mean area."""
+    extra: float = 1.0
+    """The reverse. Models differ on whether the heart counts, so what lies between the lungs is left out."""
     stray: float = 0.0
     """The share of the mask that belongs to neither lung."""
     imbalance: float = 1.0
@@ -39,9 +43,11 @@ class Evidence:
     """Which of `PLACES` holds most uncertain pixels. Sides are the patient's."""
 
 
-def gather_evidence(lung_logit: Tensor, image: Tensor) -> Evidence:
-    """From a (1, H, W) logit and the (C, H, W) picture that it covers, both upright and of any size."""
-    logit = F.interpolate(lung_logit[None].float().cpu(), (GRID, GRID), mode="bilinear")[0, 0]
+def gather_evidence(lung_logit: Tensor, image: Tensor, opinion: Tensor) -> Evidence:
+    """From a (1, H, W) logit, the (C, H, W) picture that it covers and the second opinion's logit. Any sizes."""
+    logit, opinion = (
+        F.interpolate(it[None].float().cpu(), GRID, mode="bilinear")[0, 0] for it in (lung_logit, opinion)
+    )
     entropy = (F.softplus(logit) - logit * logit.sigmoid()).clamp_min(0).numpy()
     mask, uncertain = (logit > 0).numpy(), (logit.abs() < UNCERTAIN_LOGIT).numpy()
     overall = float(entropy.mean()), float(1 - uncertain.mean())
@@ -57,17 +63,27 @@ def gather_evidence(lung_logit: Tensor, image: Tensor) -> Evidence:
     with torch.autocast("cpu", enabled=False):
         prior = F.interpolate(threshold_prior(image[None].cpu()), (GRID, GRID))[0, 0].numpy()
     middle = _between(right, left) & ~lungs
+    missed, extra = _differences(mask, opinion.sigmoid().numpy())
     return Evidence(
         *overall,
         lungs=count,
         area=area / mask.size,
         doubt=float(entropy.sum()) / math.log(2) / area,
+        missed=missed,
+        extra=extra,
         stray=float(1 - lungs.sum() / area),
         imbalance=abs(int(right.sum()) - int(left.sum())) / int(lungs.sum()),
         raggedness=float(sum(side.sum() for side in filled) - lungs.sum()) / area,
         contrast=float(min(prior[right].mean(), prior[left].mean()) - prior[middle].mean()) if middle.any() else 0.0,
         most_doubtful=_most_doubtful(uncertain, right, left),
     )
+
+
+def _differences(mask: np.ndarray, opinion: np.ndarray) -> tuple[float, float]:
+    right, left = split_sides(opinion > 0.5)
+    mask = mask & ~(_between(right, left) & (opinion < 0.1))
+    area = max((mask.sum() + opinion.sum()) / 2, 1)
+    return float(opinion[~mask].sum() / area), float((1 - opinion[mask]).sum() / area)
 
 
 def _between(first: np.ndarray, last: np.ndarray) -> np.ndarray:

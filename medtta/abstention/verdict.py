@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from medtta.abstention.confidence import expected_dice
-from medtta.abstention.evidence import Evidence, gather_evidence
+from medtta.abstention.evidence import Evidence
 
 IMPLAUSIBLE = 0.5
 """The most confidence that an implausible mask can have. It lies under every threshold that can be set."""
@@ -21,14 +19,13 @@ class Verdict:
     reliable_ratio: float
 
 
-def judge(lung_logit: Tensor, image: Tensor, *, objection: str, agreement: float | None, threshold: float) -> Verdict:
-    """Judge one mask. `objection` is the view check's, and `agreement` the Dice between views, where it is known."""
-    evidence = gather_evidence(lung_logit, image)
-    confidence = 0.0 if objection or not evidence.lungs else expected_dice(evidence, agreement)
+def judge(evidence: Evidence, objection: str, threshold: float) -> Verdict:
+    """`objection` is the view check's; empty for an upright frontal chest."""
+    confidence = 0.0 if objection or not evidence.lungs else expected_dice(evidence)
     reasons = [objection] if objection else _impossible(evidence)
     confidence = round(min(confidence, IMPLAUSIBLE) if reasons else confidence, 6)
     if confidence < threshold and not reasons:
-        reasons = [*_doubts(evidence, agreement), f"expected Dice {confidence:.3f} is under {threshold:g}"]
+        reasons = [*_doubts(evidence), f"expected Dice {confidence:.3f} is under {threshold:g}"]
     return Verdict(not reasons, confidence, "; ".join(reasons), evidence.mean_entropy, evidence.reliable_ratio)
 
 
@@ -44,12 +41,13 @@ def _impossible(evidence: Evidence) -> list[str]:
     return [reason for reason, applies in checks.items() if applies]
 
 
-def _doubts(evidence: Evidence, agreement: float | None) -> list[str]:
+def _doubts(evidence: Evidence) -> list[str]:
     checks = {
         "one lung is much smaller than the other": evidence.imbalance > 0.25,
         "parts of the mask lie outside both lungs": evidence.stray > 0.02,
         "the outline is ragged": evidence.raggedness > 0.03,
-        "the mask changes when the picture is reframed": agreement is not None and agreement < 0.94,
+        "a second opinion finds lung that the mask misses": evidence.missed > 0.05,
+        "a second opinion finds no lung in part of the mask": evidence.extra > 0.08,
         f"uncertain along the {evidence.most_doubtful}": evidence.reliable_ratio < 1,
     }
     return [reason for reason, applies in checks.items() if applies]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from medtta.borders import Exposed
 from medtta.prior import unit_range
 
 WEIGHTS = Path(__file__).parents[1] / "weights" / "view_check.safetensors"
@@ -68,7 +69,7 @@ def check_view(image: Tensor) -> View:
     """Judge one (C, H, W) picture, rows first, of any size and range."""
     if not image[0].amax() > image[0].amin():
         return View("blank", 0.0)
-    small = view_input(image[None]).cpu()
+    small = view_input(Exposed.of(image).cut(image)[None]).cpu()
     with torch.autocast("cpu", enabled=False):
         chances = _trained()(torch.cat([small, small.flip(-1)])).mean(0).softmax(0)
     return View(VIEWS[1 + int(chances[1:].argmax())], float(chances[0]))

@@ -6,13 +6,13 @@ from enum import IntEnum
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from medtta.adaptation.base import SAMPLE, Adapter, Outcome, Prediction, distinct, learning
+from medtta.adaptation.base import SAMPLE, Adapter, Outcome, distinct, learning
 from medtta.adaptation.norms import IMAGE, SCANNER, SOURCE, Blend, BlendedNorm, make_adaptable, set_blend
 from medtta.adaptation.self_training import robustness, self_train
 from medtta.adaptation.tidy import plausibility, tidy_masks
-from medtta.adaptation.views import MIRRORED, SHIFTED, WHOLE, Framing, agreement, soft_dice
+from medtta.adaptation.views import MIRRORED, SHIFTED, WHOLE, Framing, soft_dice
+from medtta.borders import Exposed
 from medtta.devices import mixed_precision
 from medtta.networks.outputs import main_output, plain
 from medtta.prior import outside_body
@@ -24,8 +24,10 @@ AT_HOME = 0.98
 ROBUST = 0.93
 """A model that keeps this Dice under strong perturbation has nothing to gain from self-training."""
 CLEAR_GAIN = 0.005
-MOST_DRIFT = 0.03
+FAITHFUL = 0.92
+"""A student that matches its held-out labels less well than this, unperturbed, has drifted."""
 FEWEST_TO_TRAIN = 6
+LABEL_THRESHOLD = 0.33
 LEAN = 0.35
 """Added to the lung logit: away from home, models miss lung more often than they invent it."""
 
@@ -35,7 +37,6 @@ class Decision(IntEnum):
 
 
 _REASONS = {
-    Decision.NO_PICTURES: "there was no frontal chest to learn from",
     Decision.AT_HOME: "the model's masks already hold steady on this scanner",
     Decision.TOO_FEW: "there were too few radiographs, or no steps, to self-train",
     Decision.ROBUST: "the model already withstands strong perturbation, so self-training had nothing to teach",
@@ -89,7 +90,7 @@ class AutoAdapter(Adapter):
             return
         with learning():
             size = new[0][1].shape[-2:]
-            images = torch.cat([F.interpolate(image.detach().clone()[None], size, mode="bilinear") for _, image in new])
+            images = torch.stack([Exposed.of(image).enlarge(image.detach().clone(), size) for _, image in new])
             self.learned[int(self.pictures) : int(self.pictures) + len(new)] = torch.tensor([key for key, _ in new])
             self.pictures += len(new)
             decision = self._fit(images)
@@ -98,7 +99,7 @@ class AutoAdapter(Adapter):
     def _fit(self, images: Tensor) -> Decision:
         share = len(images) / int(self.pictures)
         logits = self._both_views(images, SOURCE, learn_statistics=True)
-        self.steadiness.lerp_(agreement(logits).mean().cpu(), share)
+        self.steadiness.lerp_(soft_dice(logits[0] > 0, logits[1] > 0).mean().cpu(), share)
         if self.steadiness >= AT_HOME:
             return Decision.AT_HOME
 
@@ -113,7 +114,7 @@ class AutoAdapter(Adapter):
 
         # Each picture's label comes mostly from whichever candidates are most plausible on it.
         vote = ((scores / 0.03).softmax(0)[..., None, None, None] * probabilities).sum(0) * ~air
-        masks = tidy_masks(vote.logit() + 2 * LEAN > 0, close_dents=True)
+        masks = tidy_masks(vote > LABEL_THRESHOLD, close_dents=True)
         surest = soft_dice(vote, masks).argsort(descending=True, stable=True)[: len(images) * 7 // 8]
         return self._self_train(images[surest], masks[surest])
 
@@ -146,8 +147,8 @@ class AutoAdapter(Adapter):
         steps = max(round(self.settings.steps * min(len(images) / 16, 1)), 1)
         kept = [weight.clone() for weight in self.weights]
         self_train(student, self.weights, images[~held_out], masks[~held_out], steps, self.seed + int(self.pictures))
-        clean = [soft_dice(predict(trial[0]) > 0, trial[1]).mean() for predict in (anchor, student)]
-        if robustness(student, *trial) > before + CLEAR_GAIN and clean[1] > clean[0] - MOST_DRIFT:
+        clean = [soft_dice(tidy_masks(predict(trial[0]) > 0), trial[1]).median() for predict in (anchor, student)]
+        if robustness(student, *trial) > before + CLEAR_GAIN and clean[1] >= min(clean[0], FAITHFUL):
             self.steps += steps
             return Decision.SELF_TRAINED
         for weight, value in zip(self.weights, kept, strict=True):
@@ -159,30 +160,30 @@ class AutoAdapter(Adapter):
 
     # Applying
 
-    def predict(self, images: Tensor) -> Tensor:
-        return self.segment(images).logits
-
     @torch.no_grad()
-    def segment(self, images: Tensor) -> Prediction:
-        images, lead = plain(images), self.student if self.steps else self.network
-        logits = main_output(lead(images), images.shape[-2:])
-        views = [self.head.lung_logit(logits), self._lung_logit(self.network, images, SHIFTED)]
-        air = outside_body(images)
-        agreed = agreement([view.masked_fill(air, -1) for view in views])
+    def predict(self, images: Tensor) -> Tensor:
+        images, size = plain(images), images.shape[-2:]
+        parts = [Exposed.of(image) for image in images]
+        images = torch.stack([part.enlarge(image, size) for part, image in zip(parts, images, strict=True)])
+        logits = main_output((self.student if self.steps else self.network)(images), size)
+        views = self.head.lung_logit(logits), self._lung_logit(self.network, images, SHIFTED)
+        lungs = [self._merge(*one) for one in zip(*(batch.split(1) for batch in (images, *views)), strict=True)]
+        logits, wanted = (
+            torch.stack([part.restore(one) for part, one in zip(parts, batch, strict=True)])
+            for batch in (logits, torch.cat(lungs))
+        )
+        return self.head.with_lung_logit(logits, wanted)
 
-        wanted = []
-        for index, in_doubt in enumerate((agreed < AT_HOME).tolist()):
-            one = slice(index, index + 1)
-            first, second = (view[one].sigmoid() for view in views)
-            if in_doubt:  # Worth a third view, and a firmer hand.
-                second = (second + self._lung_logit(self.network, images[one], MIRRORED).sigmoid()) / 2
-            mean = torch.lerp(second, first, 0.5 if self.steps or not in_doubt else 1 / 3)
-            logit = (mean * ~air[one]).logit(1e-6) + LEAN
-            mask = tidy_masks(logit > 0, close_dents=in_doubt)
-            wanted.append(
-                torch.where(mask == (logit > 0), logit, mask.float() - 0.5)
-            )  # What tidying changed is uncertain.
-        return Prediction(self.head.with_lung_logit(logits, torch.cat(wanted)), agreed)
+    def _merge(self, image: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """One picture's lung logit from its two views."""
+        inside = ~outside_body(image)
+        in_doubt = bool(soft_dice((first > 0) & inside, (second > 0) & inside) < AT_HOME)
+        views = [first, second]
+        if in_doubt:  # Worth a third view, and a firmer hand. A student keeps half of the vote.
+            views += [self._lung_logit(self.network, image, MIRRORED), *([first] if self.steps else [])]
+        logit = (torch.stack(views).sigmoid().mean(0) * inside).logit(1e-6) + LEAN * (1 + in_doubt)
+        mask = tidy_masks(logit > 0, close_dents=in_doubt)
+        return torch.where(mask == (logit > 0), logit, mask.float() - 0.5)  # What tidying changed is uncertain.
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         super().load_state(state)
@@ -193,10 +194,10 @@ class AutoAdapter(Adapter):
         return [self.network, self.student]
 
     def outcome(self) -> Outcome:
+        if not self.pictures:
+            return Outcome(False, "Not adapted: no frontal chest to learn from.")
         changes = [f"self-trained for {int(self.steps)} steps"] if self.steps else []
         changes += [f"uses {self.blends[self.blend]}"] if self.blend else []
         done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
         reason = _REASONS[Decision(int(self.decision))]
-        return Outcome(
-            bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}). Masks are tidied means of views."
-        )
+        return Outcome(bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}).")

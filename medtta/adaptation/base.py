@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from medtta.adaptation.views import SHIFTED, agreement
 from medtta.configuration import Section
 from medtta.networks.outputs import Head, main_output, plain
 from medtta.networks.speed import frozen_copy
@@ -18,13 +17,6 @@ SAMPLE = 32
 """How many of a scanner's radiographs the methods that fit, then apply, learn from."""
 
 State = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Prediction:
-    logits: Tensor
-    agreement: Tensor
-    """For each image, the Dice between masks of different views of it. Being sure of a mistake doesn't raise it."""
 
 
 @dataclass(frozen=True)
@@ -90,12 +82,6 @@ class Adapter:
     def predict(self, images: Tensor) -> Tensor:
         """The network's logits, with the state frozen."""
         return self.forward(plain(images))
-
-    @torch.no_grad()
-    def segment(self, images: Tensor) -> Prediction:
-        """`predict`, with a second view as evidence for abstention."""
-        logits, second = self.predict(images), SHIFTED.through(self.predict, plain(images))
-        return Prediction(logits, agreement([self.head.lung_logit(logits), self.head.lung_logit(second)]))
 
     @property
     def wants_more(self) -> bool:

@@ -72,7 +72,7 @@ class AdaptiveInferer(Inferer):
             episode = {"image": object(), "study": study or object()}.get(self.settings.episode)
             groups[scanner, episode].append(index)
 
-        predicted = {}
+        predicted: dict[int, Tensor] = {}
         for (scanner, episode), members in groups.items():
             adapter, key = self._adapter(scanner, network, turn), scanner.casefold()
             if self._episodes.setdefault(key, episode) != episode:
@@ -80,17 +80,16 @@ class AdaptiveInferer(Inferer):
                 adapter.reset()
             if (adapter.online or adapter.wants_more) and (lessons := self._lessons(key, images[members])):
                 adapter.learn(torch.stack(lessons))
-            prediction = adapter.segment(images[members])
-            predicted |= dict(zip(members, zip(prediction.logits, prediction.agreement, strict=True), strict=True))
+            predicted |= dict(zip(members, adapter.predict(images[members]), strict=True))
 
-        logits, agreement = (torch.stack(parts) for parts in zip(*map(predicted.get, range(len(inputs))), strict=True))
+        logits = torch.stack([predicted[index] for index in range(len(inputs))])
         output = MetaTensor(turn.apply(logits).contiguous())
         if isinstance(inputs, MetaTensor):
             output.copy_meta_from(inputs)
         else:
             output.affine, output.is_batch = output.affine.repeat(len(inputs), 1, 1), True
             output.applied_operations = [[] for _ in inputs]
-        output.meta |= {"scanner": scanners, "agreement": agreement, "columns_first": [turn.transpose] * len(inputs)}
+        output.meta |= {"scanner": scanners, "columns_first": [turn.transpose] * len(inputs)}
         return output
 
     def fit(self, batches: Iterable[Tensor], network: nn.Module) -> None:

@@ -24,7 +24,7 @@ class Blend:
             "each image's": self.image,
         }
         used = [name if share > 0.999 else f"{share:.0%} {name}" for name, share in shares.items() if share > 1e-3]
-        return f"{' and '.join(used)} statistics"
+        return f"{' + '.join(used)} statistics"
 
 
 SOURCE, SCANNER, IMAGE = Blend(), Blend(scanner=1), Blend(image=1)

@@ -1,10 +1,8 @@
 """Other views of a picture: the same lungs, framed differently."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -37,8 +35,3 @@ def soft_dice(first: Tensor, second: Tensor) -> Tensor:
     """For each image of two (N, 1, H, W) batches of masks or probabilities. Two empty masks score 0."""
     first, second = first.float(), second.float()
     return 2 * (first * second).sum((1, 2, 3)) / (first + second).sum((1, 2, 3)).clamp_min(1e-6)
-
-
-def agreement(lung_logits: Sequence[Tensor]) -> Tensor:
-    """Mean Dice between the views' masks, for each image."""
-    return torch.stack([soft_dice(first > 0, second > 0) for first, second in combinations(lung_logits, 2)]).mean(0)

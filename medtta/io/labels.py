@@ -114,7 +114,9 @@ def read_mask(path: Path) -> np.ndarray:
         values = nifti_values(path) if kind == "nifti" else picture_values(path)
         values = values.max(-1) if values.ndim == 3 else values
         is_lossy = path.suffix.lower() in (".jpg", ".jpeg")
-        return values > values.max() / 2 if is_lossy or (values.dtype.kind == "f" and values.max() <= 1) else values != 0
+        return (
+            values > values.max() / 2 if is_lossy or (values.dtype.kind == "f" and values.max() <= 1) else values != 0
+        )
     except MedttaError:
         raise
     except Exception as error:  # Damaged files make the decoders raise every kind there is.

@@ -14,8 +14,10 @@ from medtta import __version__
 from medtta.io.dicom_header import pixel_spacing, read_dicom, text
 from medtta.sides import split_sides
 
-_COPIED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
 _COPIED_IF_VALID = {
+    **dict.fromkeys(("PatientName", "ReferringPhysicianName"), r"[^=]{1,64}(=[^=]{0,64}){0,2}"),
+    **dict.fromkeys(("AccessionNumber", "StudyID"), ".{1,16}"),
+    "PatientID": ".+",  # Valid or not, it is what files the SEG under its patient.
     "PatientBirthDate": r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",
     "StudyDate": r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",
     "StudyTime": r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?",
@@ -30,7 +32,7 @@ def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool) -> bytes:
     fingerprint = hashlib.sha256(np.packbits(mask).tobytes()).hexdigest()
     source = _source(header, fingerprint)
     right, left = split_sides(mask)
-    if text(header, "PatientOrientation").startswith("R"):  # Rows run towards the patient's right.
+    if source.PatientOrientation[0] == "R":  # Rows run towards the patient's right.
         right, left = left, right
 
     warning = "" if accepted else "ABSTAINED, do not use: "
@@ -52,7 +54,7 @@ def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool) -> bytes:
         content_label="LUNGS" if accepted else "ABSTAINED",
         omit_empty_frames=False,
     )
-    seg.SpecificCharacterSet = "ISO_IR 192"
+    seg.SpecificCharacterSet, seg.PatientOrientation = "ISO_IR 192", source.PatientOrientation
     content = io.BytesIO()
     seg.save_as(content)
     return content.getvalue()
@@ -66,15 +68,13 @@ def _source(header: Dataset, fingerprint: str) -> Dataset:
     source.SOPClassUID = text(header, "SOPClassUID") or uid.SecondaryCaptureImageStorage
     for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
         setattr(source, keyword, text(header, keyword) or uid.generate_uid(entropy_srcs=[fingerprint, keyword]))
-    for keyword in _COPIED:
-        setattr(source, keyword, text(header, keyword))
     for keyword, pattern in _COPIED_IF_VALID.items():
         setattr(source, keyword, text(header, keyword) if re.fullmatch(pattern, text(header, keyword)) else "")
     for keyword in ("IssuerOfPatientID", "LossyImageCompression"):
         if text(header, keyword):
             setattr(source, keyword, text(header, keyword))
     source.Rows, source.Columns = header.Rows, header.Columns
-    source.PatientOrientation = text(header, "PatientOrientation").split() or ["L", "F"]
+    source.PatientOrientation = ["R" if text(header, "PatientOrientation").startswith("R") else "L", "F"]
     if spacing := pixel_spacing(header):
         source.PixelSpacing = [f"{step:.8g}" for step in spacing]
     return source

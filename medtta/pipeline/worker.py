@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from medtta.abstention.evidence import gather_evidence
+from medtta.abstention.second_opinion import second_opinion
 from medtta.abstention.verdict import judge
 from medtta.abstention.view import check_view
 from medtta.adaptation.base import Adapter
@@ -104,7 +106,9 @@ class Worker:
     def _prepare(self, entry: Entry, radiograph: Radiograph) -> Read:
         objection = check_view(torch.from_numpy(radiograph.pixels)[None]).objection(bool(entry.other_view))
         if objection and entry.other_view:
-            return _problem(entry, NotRadiograph(f"{entry.other_view} by its header, and {objection}"))
+            return _problem(
+                entry, NotRadiograph(f"{entry.other_view} by its header, and no frontal chest by its pixels")
+            )
         image, placement = self.model.preprocessing(radiograph.pixels)
         return Case(entry, radiograph, image.nan_to_num().to(self.device), placement, objection)
 
@@ -113,21 +117,22 @@ class Worker:
             cases = list(alike)
             try:
                 with mixed_precision(self.device, self.mixed):
-                    prediction = self.adapter.segment(torch.stack([case.image for case in cases]))
-                logits = self.model.head.lung_logit(prediction.logits).cpu()
+                    logits = self.adapter.predict(torch.stack([case.image for case in cases]))
             except (RuntimeError, ValueError) as error:
                 yield from (_problem(case.entry, Unreadable(f"the model failed: {one_line(error)}")) for case in cases)
                 continue
-            for case, logit, agreement in zip(cases, logits, prediction.agreement.tolist(), strict=True):
-                yield self._write(case, logit, agreement)
+            for case, logit in zip(cases, self.model.head.lung_logit(logits).cpu(), strict=True):
+                yield self._write(case, logit)
 
-    def _write(self, case: Case, logit: Tensor, agreement: float) -> Record:
+    def _write(self, case: Case, logit: Tensor) -> Record:
         entry, pixels = case.entry, case.radiograph.pixels
         if logit.isnan().any():
             return _problem(entry, Unreadable("the model's output is not a number"))
         logit = put_back(logit[None], case.placement, pixels.shape)[0]
         image = torch.from_numpy(pixels)[None]
-        verdict = judge(logit, image, objection=case.objection, agreement=agreement, threshold=self.job.threshold)
+        with mixed_precision(self.device, self.mixed):
+            opinion = second_opinion(image, self.device)
+        verdict = judge(gather_evidence(logit, image, opinion), case.objection, self.job.threshold)
         outputs = Outputs(entry, self.job.root / entry.file, logit, case.radiograph.shape, self.job.settings)
         try:
             columns = outputs.encode(verdict.accepted)

@@ -7,7 +7,8 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, Transform
 from torch import Tensor
 
-from medtta.abstention.evidence import UNCERTAIN_LOGIT
+from medtta.abstention.evidence import UNCERTAIN_LOGIT, gather_evidence
+from medtta.abstention.second_opinion import second_opinion
 from medtta.abstention.verdict import judge
 from medtta.abstention.view import check_view
 from medtta.networks.geometry import Turn
@@ -22,7 +23,7 @@ class Abstain(Transform):
     """Judge a network's (C, H, W) logits or probabilities, before they are made discrete, against its input.
 
     Returns a dictionary: `accepted`, `confidence`, `reason`, `mean_entropy`, `reliable_ratio`, and `uncertain`, the
-    (1, H, W) abstention mask. `AdaptiveInferer` leaves more evidence in its output's metadata, which is used.
+    (1, H, W) abstention mask.
 
     Args:
         min_confidence: the lowest expected Dice to accept.
@@ -54,9 +55,9 @@ class Abstain(Transform):
         (columns_first,) = each_image(prediction, "columns_first", columns_first, batched=False)
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         picture = turn.undo(plain(image))
-        (agreement,) = each_image(prediction, "agreement", None, batched=False)
         objection = check_view(picture).objection()
-        verdict = judge(turn.undo(logit), picture, objection=objection, agreement=agreement, threshold=self.threshold)
+        evidence = gather_evidence(turn.undo(logit), picture, second_opinion(picture, picture.device))
+        verdict = judge(evidence, objection, self.threshold)
         return vars(verdict) | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
 
 

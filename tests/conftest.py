@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, write_export
+
+import medtta
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return ROOT / "sample_data"
+
+
+@pytest.fixture(scope="session")
+def sample_run(sample, tmp_path_factory):
+    """Shared, so copy it before changing it."""
+    return medtta.adapt(sample / "dicom", tmp_path_factory.mktemp("sample") / "run")
+
+
+@pytest.fixture
+def export(tmp_path):
+    """Two scanners with three labelled chests each."""
+    return write_export(tmp_path / "export", scanners=("A", "B"), each=3)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (ROOT.parent / "shared" / "sites").is_dir():
+        pytest.skip("the real radiographs are not here")
+    return ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "medtta", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run

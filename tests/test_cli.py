@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, rows
+
+import medtta
+from medtta.synthetic.sample import write_sample
+
+
+def test_the_demo_flags_the_odd_studies_and_scores_the_rest(cli, tmp_path):
+    done = cli("demo", cwd=tmp_path)
+    assert done.returncode == 0 and "synthetic" in done.stdout
+    flagged = {row["file"] for row in rows(tmp_path / "demo_run/flagged.csv")}
+    assert flagged == {
+        str(path.relative_to(ROOT / "sample_data/dicom")) for path in ROOT.glob("sample_data/dicom/*/odd/*")
+    }
+    assert [float(row["dice_accepted"]) > 0.92 for row in rows(tmp_path / "demo_run/evaluation.csv")] == [True] * 4
+
+
+def test_a_run_folder_has_a_row_for_every_file(sample, sample_run):
+    table = rows(sample_run.path / "results.csv")
+    assert len(table) == sum(path.is_file() for path in (sample / "dicom").rglob("*"))
+    for row in table:
+        assert row["mask"].partition("/")[0] == {"accepted": "masks", "abstained": "abstained"}.get(row["status"], "")
+        assert bool(row["reason"]) == (row["status"] != "accepted")
+        assert not row["mask"] or (sample_run.path / row["abstention_mask"]).is_file()
+    description = json.loads((sample_run.path / "run.json").read_text())
+    assert description.keys() >= {"format_version", "versions", "model_hash", "settings", "counts", "timings"}
+    assert medtta.open_run(sample_run.path).flagged == sample_run.flagged
+
+
+def test_sample_data_is_what_the_code_draws(sample, tmp_path):
+    write_sample(tmp_path)
+    files = sorted(path.relative_to(sample) for path in sample.rglob("*") if path.is_file())
+    assert files == sorted(path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file())
+    assert sum((sample / file).stat().st_size for file in files) < 5_000_000
+    for file in (file for file in files if file.suffix == ".dcm"):
+        assert (medtta.LoadRadiograph()(sample / file) - medtta.LoadRadiograph()(tmp_path / file)).abs().max() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input": "nowhere"}, "nowhere does not exist"),
+        ({"method": "tnet"}, "'tent'.*not 'tnet'"),
+        ({"format": "png,jpeg"}, "not 'jpeg'"),
+        ({"config": {"tent": {"learning_rte": 1}}}, "did you mean 'tent.learning_rate'"),
+        ({"config": {"min_confidence": 90}}, "min_confidence"),
+        ({"config": "absent.yaml"}, "absent.yaml"),
+        ({"model": "absent"}, "neither a bundle's folder"),
+        ({"model": ROOT / "tests"}, "not a MONAI bundle"),
+        ({"device": "tpu"}, "unknown device"),
+    ],
+)
+def test_a_run_that_cant_start_says_why_and_writes_nothing(sample, tmp_path, options, message):
+    with pytest.raises(medtta.MedttaError, match=message):
+        medtta.adapt(**{"input": sample / "dicom", "out": tmp_path / "run"} | options)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("arguments", [["adapt", "nowhere", "--out", "run"], ["flagged", "."], ["state", "list", "."]])
+def test_errors_are_one_line_with_status_2(cli, tmp_path, arguments):
+    done = cli(*arguments, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n"), done.stdout) == (2, 1, "")
+
+
+def test_commands_without_a_network_never_import_torch(sample, sample_run):
+    script = f"import medtta, medtta.cli, sys; medtta.scan({str(sample)!r}); medtta.flagged({str(sample_run.path)!r}); medtta.evaluate"
+    assert subprocess.run([sys.executable, "-c", f"{script}; sys.exit('torch' in sys.modules)"]).returncode == 0
+
+
+@pytest.mark.parametrize("method", ["auto", "adabn", "tent", "sar", "itta"])
+def test_each_methods_config_spells_out_its_defaults(method):
+    settings = medtta.Settings.load(ROOT / "configs" / f"{method}.yaml")
+    assert settings.model_dump() == medtta.Settings(method=method).model_dump()
+    assert settings.for_method.model_fields_set

@@ -1,0 +1,51 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+from distributed import Client
+from helpers import outputs, write_export
+
+import medtta
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            command = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
+            command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "scheduler.json"]
+            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=tmp_path))
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0")
+        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        with Client(scheduler_file=tmp_path / "scheduler.json", set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield json.loads((tmp_path / "scheduler.json").read_text())["address"], workers
+
+
+def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_path):
+    address, workers = cluster
+    folder = write_export(tmp_path / "export", ["A", "B"], 8) / "dicom"
+    write_export(tmp_path / "export", ["A"], 36)
+
+    def kill_part_way():
+        deadline = time.monotonic() + 200
+        while time.monotonic() < deadline and not all(any(tmp_path.glob(f"tent/masks/{name}*")) for name in "AB"):
+            time.sleep(0.01)
+        workers[0].kill()
+
+    killer = threading.Thread(target=kill_part_way, daemon=True)
+    killer.start()
+    for method in ("auto", "tent"):
+        remote = medtta.adapt(folder, tmp_path / method, method=method, scheduler=address)
+        assert outputs(remote.path) == outputs(medtta.adapt(folder, tmp_path / f"local {method}", method=method).path)
+    assert [worker.poll() for worker in workers] == [-9, None]

@@ -1,0 +1,225 @@
+"""Users' own models: bundles and modules."""
+
+import copy
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, SMALL, dice, mask_of, network, write_bundle, write_png
+from monai import transforms as T
+from torch import nn
+from torch.nn import functional as F
+
+import medtta
+
+SHAPE = (150, 220)
+BLOB = np.zeros(SHAPE, bool)
+BLOB[40:80, 70:100] = BLOB[70:110, 90:150] = True
+
+
+class Bright(nn.Module):
+    """Finds what is bright, so that its mask shows whether geometry was followed."""
+
+    def __init__(self, form=lambda logit: logit):
+        super().__init__()
+        self.form, self.seen = form, []
+
+    def forward(self, x):
+        return self.form(20 * (x[:, :1] - 0.5))
+
+
+@pytest.fixture(scope="module")
+def blob(tmp_path_factory):
+    path = tmp_path_factory.mktemp("blob") / "blob.png"
+    write_png(path, BLOB)
+    return path
+
+
+def found(blob, out, model, preprocessing=SMALL, **options):
+    return mask_of(
+        medtta.adapt(blob, out, model=model, preprocessing=preprocessing, method="none", **options), "blob.png"
+    )
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.LoadImage(), T.EnsureChannelFirst(), T.Resize((96, 128))],
+        [T.Resize((96, 128)), T.Rotate90(), T.Flip(0)],
+        [T.Transpose((0, 2, 1)), T.Resize(128, size_mode="longest"), T.SpatialPad((160, 160), method="end")],
+        [T.CropForeground(margin=12), T.Resize((64, 64))],
+        [
+            T.LoadImage(reader="PILReader", reverse_indexing=False),
+            T.CenterSpatialCrop((100, 120)),
+            T.Spacing((1.5, 1.2)),
+        ],
+        [lambda x: F.interpolate(x[None], (96, 96), mode="area")[0].mT.flip(1)],
+        [
+            lambda x: np.asarray(x)[:, ::-1].copy(),
+            T.RepeatChannel(3),
+            T.Orientation("LP", labels=(("L", "R"), ("P", "A"))),
+        ],
+    ],
+)
+def test_masks_land_on_the_radiographs_own_grid(blob, tmp_path, steps):
+    assert dice(found(blob, tmp_path, Bright(), T.Compose([*steps, T.ScaleIntensity()])), BLOB) > 0.98
+
+
+def test_a_step_that_cant_be_followed_is_refused(blob, tmp_path):
+    with pytest.raises(medtta.MedttaError, match="can't tell where"):
+        found(blob, tmp_path, Bright(), lambda x: x[:, 20:-20, 20:-20] / 255)
+
+
+def stacked(*channels):
+    return torch.cat(channels, 1)
+
+
+def halves(logit):
+    left = torch.arange(logit.shape[-1]) < logit.shape[-1] // 2
+    return torch.where(left, logit, -20), torch.where(left, -20, logit)
+
+
+FORMS = {
+    "softmax": (lambda it: stacked(-it, it), {}),
+    "two lungs": (lambda it: stacked(0 * it, *halves(it)), {}),
+    "two sigmoids": (lambda it: stacked(*halves(it)), {"activation": "sigmoid"}),
+    "sigmoids with a background": (lambda it: stacked(-it, it), {"activation": "sigmoid"}),
+    "another organ": (lambda it: stacked(0 * it, -it, it), {"lung_channels": [2]}),
+    "list": (lambda it: [it, F.avg_pool2d(-it, 2)], {}),
+    "dictionary": (lambda it: {"out": it, "aux": -it}, {}),
+    "probabilities": (torch.sigmoid, {}),
+    "softmax probabilities": (lambda it: stacked(-it, it).softmax(1), {}),
+    "half size": (lambda it: F.avg_pool2d(it, 2), {}),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_output(blob, tmp_path, name):
+    form, settings = FORMS[name]
+    assert dice(found(blob, tmp_path, Bright(form), config={"model": settings}), BLOB) > 0.96
+
+
+def test_the_value_range_is_a_setting(blob, tmp_path):
+    settings = {"model": {"value_range": [0, 1]}}
+    assert dice(found(blob, tmp_path, Bright(), T.Resize((96, 96)), config=settings), BLOB) > 0.98
+
+
+def test_the_callers_module_is_never_changed(export, tmp_path):
+    net = network("BatchUNet").train()
+    before = copy.deepcopy(net.state_dict())
+    medtta.adapt(export / "dicom", tmp_path / "run", model=net, preprocessing=SMALL, method="tent")
+    assert net.training and all(parameter.requires_grad for parameter in net.parameters())
+    assert all(torch.equal(value, before[name]) for name, value in net.state_dict().items())
+
+
+def config(loader=None, extra=(), in_channels=1, out_channels=2):
+    steps = [
+        {"_target_": "LoadImaged", "keys": ["@image_key", "label"]} | (loader or {}),
+        {"_target_": "EnsureChannelFirstd", "keys": "@image_key"},
+        {
+            "_target_": "monai.transforms.Resized",
+            "keys": ["@image_key", "label"],
+            "spatial_size": "@size",
+            "mode": "area",
+        },
+        {"_target_": "ScaleIntensityd", "keys": "@image_key"},
+        {"_target_": "EnsureTyped", "keys": "@image_key", "device": "@device"},
+        *extra,
+    ]
+    return {
+        "imports": ["$import no_such_module"],
+        "image_key": "scan",
+        "size": [64, 48],
+        "device": "$torch.device('cuda')",
+        "network_def": {"_target_": "UNet", "spatial_dims": 2, "in_channels": in_channels, "out_channels": out_channels}
+        | {"channels": [4, 8], "strides": [2]},
+        "preprocessing": {"_target_": "Compose", "transforms": steps},
+    }
+
+
+def unet(in_channels=1, out_channels=2):
+    from monai.networks.nets import UNet
+
+    torch.manual_seed(0)
+    return UNet(2, in_channels, out_channels, (4, 8), (2,)).eval()
+
+
+@pytest.mark.parametrize(
+    ("loader", "transposed"),
+    [
+        ({}, True),
+        ({"reader": "PILReader", "reverse_indexing": False}, False),
+        ({"reader": "ITKReader"}, True),
+        ({"reader": {"_target_": "ITKReader", "reverse_indexing": True}}, False),
+        ({"reader": "PydicomReader", "swap_ij": False}, False),
+    ],
+)
+def test_follows_the_bundles_axis_order(blob, tmp_path, loader, transposed):
+    net = unet()
+    bundle = write_bundle(tmp_path / "bundle", config(loader), net.state_dict())
+    picture = torch.from_numpy(BLOB.T if transposed else BLOB).float()[None, None]
+    logits = F.interpolate(net(F.interpolate(picture, (64, 48), mode="area")), picture.shape[-2:], mode="bilinear")
+    expected = (logits[0, 1] > logits[0, 0]).numpy()
+    assert dice(found(blob, tmp_path / "run", bundle, None), expected.T if transposed else expected) > 0.9
+
+
+@pytest.mark.parametrize("wrapper", [None, "state_dict", "model"])
+@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.module."])
+def test_unwraps_the_usual_checkpoints(tmp_path, wrapper, prefix):
+    weights = {prefix + name: value for name, value in unet().state_dict().items()}
+    bundle = write_bundle(tmp_path, config(), {wrapper: weights, "epoch": 3} if wrapper else weights)
+    loaded = medtta.load_model(bundle).network.network.state_dict()
+    assert all(torch.equal(value, loaded[name]) for name, value in unet().state_dict().items())
+
+
+def test_rgb_input_named_channels_and_sliding_windows(tmp_path):
+    names = {"0": "background", "1": "heart", "2": "Left Lung", "3": "right lung"}
+    metadata = {"network_data_format": {"outputs": {"pred": {"channel_def": names}}}}
+    windows = {"inferer": {"_target_": "SlidingWindowInferer", "roi_size": [32, 32]}}
+    model = medtta.load_model(
+        write_bundle(tmp_path, config(in_channels=3, out_channels=4) | windows, unet(3, 4).state_dict(), metadata)
+    )
+    sizes = set()
+    model.network.network.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[1:]))
+    model.network(model.example)
+    assert model.head.lungs == (2, 3) and sizes == {(3, 32, 32)}
+
+
+def test_weights_load_strictly_and_as_tensors_only(tmp_path):
+    with pytest.raises(medtta.MedttaError, match="don't fit"):
+        medtta.load_model(write_bundle(tmp_path / "a", config(), dict(list(unet().state_dict().items())[1:])))
+    with pytest.raises(medtta.MedttaError, match="more than tensors"):
+        medtta.load_model(write_bundle(tmp_path / "b", config(), unet()), trust_model=True)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"_target_": "Lambdad", "keys": "scan", "func": "$lambda x: (open('{mark}', 'w').close(), x)[1]"},
+        {"_target_": "Identityd", "keys": "$(open('{mark}', 'w').close(), 'scan')[1]"},
+        {"_target_": "own_steps.marking", "path_of_mark": "{mark}"},
+    ],
+)
+def test_a_bundles_own_python_runs_only_when_trusted(tmp_path, step):
+    mark = tmp_path / "ran"
+    step = json.loads(json.dumps(step).replace("{mark}", str(mark)))
+    bundle = write_bundle(tmp_path / "bundle", config(extra=[step]) | {"imports": []}, unet().state_dict())
+    (bundle / "own_steps.py").write_text(
+        "from monai.transforms import Identityd\n"
+        "def marking(path_of_mark):\n"
+        "    open(path_of_mark, 'w').close()\n"
+        "    return Identityd('scan')\n"
+    )
+    with pytest.raises(medtta.MedttaError, match="--trust-model"):
+        medtta.load_model(bundle)
+    assert not mark.exists()
+    medtta.load_model(bundle, trust_model=True)
+    assert mark.exists()
+
+
+def test_the_shipped_model_is_small_and_an_ordinary_bundle(tmp_path):
+    folder = ROOT / "medtta" / "weights"
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
+    assert medtta.load_model(shutil.copytree(folder / "default", tmp_path / "copy")).hash == medtta.load_model().hash

@@ -1,0 +1,278 @@
+"""One picture reads the same however it is stored."""
+
+import imagecodecs
+import nibabel
+import numpy as np
+import pytest
+from helpers import dice, mask_of, write_png
+from PIL import Image
+from pydicom import Dataset, dcmwrite, uid
+from pydicom.encaps import encapsulate
+
+import medtta
+from medtta.synthetic.dicom import save, synthetic_dicom
+from medtta.synthetic.phantoms import chest
+
+PICTURE = chest(7, (301, 250))[0]
+PICTURE[:2, :2], PICTURE[-2:, :2] = 0, 1
+BYTES = np.rint(PICTURE * 255).astype("u1")
+
+
+def stored(values, bits=12, photometric="MONOCHROME2", window=None, **tags):
+    dataset = synthetic_dicom(PICTURE, "stored")
+    dataset.set_pixel_data(values, photometric, bits)
+    del dataset.WindowCenter, dataset.WindowWidth
+    if window:
+        dataset.WindowCenter, dataset.WindowWidth = window
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def scaled(low, high, dtype="u2", picture=PICTURE):
+    return np.rint(low + picture * (high - low)).astype(dtype)
+
+
+def compressed(dataset, syntax, encode, fragments=1):
+    dataset.PixelData = encapsulate([bytes(encode(dataset.pixel_array))], fragments_per_frame=fragments)
+    dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
+    return in_syntax(dataset, syntax)
+
+
+def in_syntax(dataset, syntax):
+    dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
+
+
+def rle(dataset):
+    dataset.compress(uid.RLELossless)
+    return dataset
+
+
+def lut(entries, first, bits):
+    item = Dataset()
+    item.add_new("LUTDescriptor", "US", [len(entries) % 65536, first, bits])
+    item.add_new("LUTData", "OW", np.rint(entries).astype("<u2").tobytes())
+    return [item]
+
+
+def palette():
+    dataset = stored(255 - BYTES, 8, "PALETTE COLOR")
+    for colour in ("Red", "Green", "Blue"):
+        dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        dataset.add_new(
+            f"{colour}PaletteColorLookupTableData", "OW", (np.arange(255, -1, -1) * 257).astype("<u2").tobytes()
+        )
+    return dataset
+
+
+def twelve(**tags):
+    return stored(scaled(0, 4095), **tags)
+
+
+def signed():
+    return stored(scaled(-2048, 2047, "i2"))
+
+
+def with_overlay_bits():
+    dataset = twelve()
+    dataset.PixelData = (scaled(0, 4095) | 0x8000 * (np.arange(250) % 2).astype("u2")).tobytes()
+    return dataset
+
+
+def rgb():
+    return stored(np.stack([BYTES] * 3, -1), 8, "RGB", Modality="OT")
+
+
+def lossless_jpeg(values):
+    return imagecodecs.jpeg8_encode(values.view("u2") & 4095, lossless=True, predictor=1, bitspersample=12)
+
+
+def j2k(values, **options):
+    return imagecodecs.jpeg2k_encode(
+        values, **{"codecformat": "j2k", "reversible": True, "bitspersample": 12} | options
+    )
+
+
+RAMP = np.linspace(0, 1, 4096)
+LOGIT = np.log(PICTURE.clip(1e-3, 0.999) / (1 - PICTURE.clip(1e-3, 0.999)))
+DICOMS = {
+    "8 bits": lambda: stored(BYTES, 8),
+    "10 bits without a window": lambda: stored(scaled(100, 900), 10),
+    "16 bits": lambda: stored(scaled(0, 65535), 16),
+    "monochrome1": lambda: stored(scaled(4095, 0), photometric="MONOCHROME1"),
+    "monochrome1 and inverse": lambda: stored(
+        scaled(4095, 0), photometric="MONOCHROME1", PresentationLUTShape="INVERSE"
+    ),
+    "inverse alone": lambda: stored(scaled(4095, 0), PresentationLUTShape="INVERSE"),
+    "signed": signed,
+    "rescaled": lambda: stored(scaled(0, 2000), window=(0, 4000), RescaleSlope=2, RescaleIntercept=-2000),
+    "negative slope": lambda: stored(scaled(4000, 0), RescaleSlope=-1, RescaleIntercept=4000),
+    "window": lambda: stored(scaled(1000, 2000), window=(1500, 1000)),
+    "several windows": lambda: stored(scaled(1000, 2000), window=([1500, 100], [1000, 50])),
+    "exact window": lambda: stored(scaled(1000, 2000), window=(1500, 1000), VOILUTFunction="LINEAR_EXACT"),
+    "sigmoid": lambda: stored(np.rint(2000 + 250 * LOGIT).astype("u2"), window=(2000, 1000), VOILUTFunction="SIGMOID"),
+    "zero width": lambda: twelve(window=(2048, 0)),
+    "empty function": lambda: twelve(window=(2048, 4096), VOILUTFunction=""),
+    "voi lut": lambda: stored(scaled(0, 4095, picture=PICTURE**0.5), VOILUTSequence=lut(RAMP**2 * 65535, 0, 16)),
+    "long 8-bit voi lut": lambda: twelve(VOILUTSequence=lut(RAMP * 255, 0, 8)),
+    "modality lut": lambda: stored(scaled(4195, 100), 14, ModalityLUTSequence=lut((1 - RAMP) * 65535, 100, 16)),
+    "overlay bits": with_overlay_bits,
+    "flip already applied": lambda: twelve(FieldOfViewHorizontalFlip="YES"),
+    "secondary capture": lambda: twelve(Modality="", SOPClassUID=uid.SecondaryCaptureImageStorage),
+    "rgb": rgb,
+    "palette": palette,
+    "implicit": lambda: in_syntax(twelve(), uid.ImplicitVRLittleEndian),
+    "deflated": lambda: in_syntax(twelve(), uid.DeflatedExplicitVRLittleEndian),
+    "rle": lambda: rle(twelve()),
+    "rle signed": lambda: rle(signed()),
+    "rle rgb": lambda: rle(rgb()),
+    "jpeg": lambda: compressed(stored(BYTES, 8), uid.JPEGBaseline8Bit, lambda it: imagecodecs.jpeg8_encode(it, 98)),
+    "jpeg rgb": lambda: compressed(rgb(), uid.JPEGBaseline8Bit, lambda it: imagecodecs.jpeg8_encode(it, 98)),
+    "jpeg 12": lambda: compressed(
+        twelve(), uid.JPEGExtended12Bit, lambda it: imagecodecs.jpeg8_encode(it, 98, bitspersample=12)
+    ),
+    "jpeg lossless in fragments": lambda: compressed(twelve(), uid.JPEGLosslessSV1, lossless_jpeg, fragments=3),
+    "jpeg lossless signed": lambda: compressed(signed(), uid.JPEGLossless, lossless_jpeg),
+    "jpeg-ls": lambda: compressed(twelve(), uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+    "jpeg 2000": lambda: compressed(twelve(), uid.JPEG2000Lossless, j2k),
+    "jpeg 2000 signed": lambda: compressed(signed(), uid.JPEG2000Lossless, j2k),
+    "jpeg 2000 in a jp2 box": lambda: compressed(twelve(), uid.JPEG2000, lambda it: j2k(it, codecformat="jp2")),
+    "jpeg 2000 of one resolution": lambda: compressed(twelve(), uid.JPEG2000, lambda it: j2k(it, resolutions=1)),
+    "htj2k": lambda: compressed(twelve(), uid.HTJ2KLossless, lambda it: imagecodecs.htj2k_encode(it, reversible=True)),
+}
+
+
+def bare(path, implicit):
+    dataset = twelve()
+    del dataset.file_meta
+    dcmwrite(path, dataset, implicit_vr=implicit, little_endian=True)
+
+
+def without_start(path, length):
+    save(twelve(), path)
+    path.write_bytes(path.read_bytes()[length:])
+
+
+def big_endian(path):
+    dataset = in_syntax(twelve(), uid.ExplicitVRBigEndian)
+    dataset.PixelData = scaled(0, 4095, ">u2").tobytes()
+    dcmwrite(path, dataset, enforce_file_format=True)
+
+
+def turned_jpeg(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(BYTES)).save(path, quality=98, exif=exif)
+
+
+def palette_png(path):
+    image = Image.fromarray(255 - BYTES)
+    image.putpalette([255 - level for level in range(256) for _ in range(3)])
+    image.save(path)
+
+
+def rgba_png(path):
+    Image.fromarray(np.stack([np.full_like(BYTES, 255)] * 3 + [BYTES], -1)).save(path)
+
+
+WRITERS = {f"{name}.dcm": lambda path, make=make: save(make(), path) for name, make in DICOMS.items()} | {
+    "bare implicit": lambda path: bare(path, implicit=True),
+    "bare explicit.txt": lambda path: bare(path, implicit=False),
+    "no preamble": lambda path: without_start(path, 132),
+    "only the prefix": lambda path: without_start(path, 128),
+    "big endian.IMA": big_endian,
+    "16 bits.png": lambda path: Image.fromarray(scaled(0, 65535)).save(path),
+    "12 bits.png": lambda path: Image.fromarray(scaled(0, 4095)).save(path),
+    "palette.png": palette_png,
+    "rgba.PNG": rgba_png,
+    "turned.jpg": turned_jpeg,
+    "float.nii.gz": lambda path: nibabel.save(nibabel.Nifti1Image(PICTURE.T * 900 - 300, np.eye(4)), path),
+    "one slice.nii": lambda path: nibabel.save(nibabel.Nifti1Image(BYTES.T[..., None], np.eye(4)), path),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    for name, write in WRITERS.items():
+        write(folder / name)
+    write_png(folder / "plain.png", PICTURE)
+    return folder
+
+
+def read(path, **options):
+    return medtta.LoadRadiograph(**options)(path)[0].numpy() / 255
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_reads_as_a_viewer_shows_it(folder, name):
+    assert np.abs(read(folder / name) - PICTURE).mean() < 0.004
+    small = read(folder / name, min_side=60)
+    expected = np.asarray(Image.fromarray(PICTURE).resize(small.shape[::-1], Image.Resampling.BOX))
+    assert 60 <= min(small.shape) < 120
+    assert np.abs(small - expected).mean() < 0.008
+
+
+def test_one_picture_gives_one_mask(folder, tmp_path):
+    run = medtta.adapt(folder, tmp_path / "run")
+    assert {result.status for result in run.results} == {"accepted"}
+    assert min(dice(mask_of(run, name), mask_of(run, "plain.png")) for name in WRITERS) >= 0.99
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_reduced_jpeg_2000_of_any_size_stays_in_place(tmp_path, seed):
+    shape = np.random.default_rng(seed).integers(260, 400, 2)
+    ramp = (np.arange(shape[0])[:, None] + 0.5) / shape[0] / 2 + (np.arange(shape[1]) + 0.5) / shape[1] / 2
+    dataset = stored(scaled(0, 4095, picture=ramp), window=(2048, 4096))
+    save(compressed(dataset, uid.JPEG2000Lossless, j2k), tmp_path / "a")
+    small = read(tmp_path / "a", min_side=60)
+    expected = np.asarray(Image.fromarray(ramp.astype("f4")).resize(small.shape[::-1], Image.Resampling.BILINEAR))
+    assert small.shape == tuple(-(-shape // 4))
+    assert np.abs(small - expected)[3:-3, 3:-3].max() < 0.001
+
+
+def test_a_clipping_window_is_applied_before_shrinking(tmp_path):
+    stripes = np.tile(np.array([0, 0, 0, 4000], "u2"), (128, 32))
+    save(stored(stripes, window=(500, 1000)), tmp_path / "a")
+    assert read(tmp_path / "a", min_side=32) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+@pytest.mark.parametrize("padding", [0, 4095])
+def test_padding_is_black_and_stays_out_of_the_range(tmp_path, photometric, padding):
+    values = scaled(2000, 1000) if photometric == "MONOCHROME1" else scaled(1000, 2000)
+    dataset = stored(
+        np.pad(values, 20, constant_values=padding), photometric=photometric, RescaleIntercept=7, RescaleSlope=3
+    )
+    dataset.add_new("PixelPaddingValue", "US", padding)
+    save(dataset, tmp_path / "a")
+    assert np.abs(read(tmp_path / "a") - np.pad(PICTURE, 20)).max() < 0.002
+
+
+SHUTTERS = {
+    "RECTANGULAR": {
+        "ShutterLeftVerticalEdge": 51,
+        "ShutterRightVerticalEdge": 200,
+        "ShutterUpperHorizontalEdge": 11,
+        "ShutterLowerHorizontalEdge": 290,
+    },
+    "CIRCULAR": {"CenterOfCircularShutter": [200, 125], "RadiusOfCircularShutter": 90},
+    "POLYGONAL": {"VerticesOfThePolygonalShutter": [10, 125, 300, 220, 300, 30]},
+}
+
+
+@pytest.mark.parametrize("shape", SHUTTERS)
+def test_shuttered_areas_are_black_after_polarity(tmp_path, shape):
+    tags = {"ShutterShape": shape, "window": (2048, 4096)} | SHUTTERS[shape]
+    save(stored(scaled(4095, 0), photometric="MONOCHROME1", **tags), tmp_path / "a")
+    shown = read(tmp_path / "a")
+    assert shown[:120, :45].max() == 0
+    assert shown[200:270, 100:150] == pytest.approx(PICTURE[200:270, 100:150], abs=0.001)
+
+
+def test_a_scanners_polarity_can_be_overridden(tmp_path):
+    save(twelve(PhotometricInterpretation="MONOCHROME1"), tmp_path / "a.dcm")
+    assert "negative" in medtta.adapt(tmp_path / "a.dcm", tmp_path / "one").results[0].reason
+    fixed = medtta.adapt(tmp_path / "a.dcm", tmp_path / "two", config={"polarity": {"synthetic": "MONOCHROME2"}})
+    assert fixed.results[0].status == "accepted"

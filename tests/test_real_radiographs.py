@@ -1,0 +1,37 @@
+"""On public radiographs that can't be committed. These skip without them."""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import by_file, dice, mask_of, rows, write_png
+from PIL import Image
+
+import medtta
+
+
+def test_vendor_files_do_what_is_expected_of_them(shared, tmp_path):
+    run = medtta.adapt(shared / "vendor_dicom/files", tmp_path / "run")
+    for row in rows(shared / "vendor_dicom/expected.csv"):
+        result = by_file(run)[row["file"]]
+        allowed = {
+            "accepted": result.status == "accepted",
+            "mask": result.mask,
+            "not accepted": result.reason,
+            "any": True,
+        }
+        assert allowed[row["expected"]], result
+    assert dice(mask_of(run, "philips_cr_chest_j2k.dcm"), mask_of(run, "philips_cr_chest_jpegls.dcm")) > 0.99
+
+
+@pytest.mark.parametrize("model", ["stock_batch", "stock_instance"])
+def test_stock_bundles_are_followed_at_home_and_odd_pictures_refused(shared, tmp_path, model):
+    site = shared / "sites/shenzhen_test"
+    paths = sorted(site.glob("images/*"))[:6]
+    (tmp_path / "in").mkdir()
+    for path, odd in zip(paths, [np.flipud, np.rot90, lambda it: 1 - it] * 2, strict=True):
+        shutil.copy(path, tmp_path / "in")
+        write_png(tmp_path / "in" / f"odd {path.name}", odd(np.asarray(Image.open(path).convert("L")) / 255))
+    run = medtta.adapt(tmp_path / "in", tmp_path / "run", model=shared / "models" / model)
+    assert [result.status for result in run.results] == ["accepted"] * 6 + ["abstained"] * 6
+    assert medtta.evaluate(run.path, labels=site / "masks").overall.dice > 0.94

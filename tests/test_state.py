@@ -1,0 +1,127 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ROOT, SMALL, by_file, mask_of, network, outputs, write_chest, write_export
+from scipy import ndimage
+
+import medtta
+from medtta.io.folders import claim_folder
+
+
+def learned(state):
+    return {it.scanner: it.radiographs for it in medtta.list_state(state)}
+
+
+@pytest.mark.parametrize("method", ["auto", "adabn", "tent", "sar", "itta"])
+def test_the_next_run_goes_on_from_the_saved_state(export, tmp_path, method):
+    state, options = tmp_path / "state", {"model": network("BatchUNet"), "preprocessing": SMALL, "method": method}
+    medtta.adapt(export / "dicom", tmp_path / "first", state=state, **options)
+    write_chest(tmp_path / "new.dcm", 77, ManufacturerModelName="a")
+    warm = medtta.adapt(tmp_path / "new.dcm", tmp_path / "warm", state=state, **options)
+    cold = medtta.adapt(tmp_path / "new.dcm", tmp_path / "cold", **options)
+    assert {name.lower(): count for name, count in learned(state).items()} == {"synthetic a": 4, "synthetic b": 3}
+    assert warm.scanners[0].account != cold.scanners[0].account
+
+
+def test_auto_learns_nothing_from_the_same_folder_again(export, tmp_path):
+    first, second = (medtta.adapt(export / "dicom", tmp_path / name, state=tmp_path / "state") for name in ("1", "2"))
+    assert outputs(first.path) == outputs(second.path)
+    assert set(learned(tmp_path / "state").values()) == {3}
+
+
+@pytest.mark.parametrize(
+    ("episode", "alone"), [("image", [True, True]), ("study", [True, False]), ("run", [False, False])]
+)
+def test_episodes_bound_what_a_picture_can_learn_from(tmp_path, episode, alone):
+    for index in range(4):
+        write_chest(tmp_path / f"all/{index}", index, StudyInstanceUID=f"1.{index // 2}")
+    options = {"model": network("BatchUNet"), "preprocessing": SMALL, "method": "adabn", "episode": episode}
+    options["config"] = {"adabn": {"statistics": "scanner"}}
+    whole = medtta.adapt(tmp_path / "all", tmp_path / "whole", state=tmp_path / "state", **options)
+    same = []
+    for gone in ("23", "1"):
+        for name in gone:
+            (tmp_path / "all" / name).unlink()
+        part = medtta.adapt(tmp_path / "all", tmp_path / f"without {gone}", **options)
+        same.append(np.array_equal(mask_of(part, "0"), mask_of(whole, "0")))
+    assert same == alone
+    assert whole.scanners[0].adapted and learned(tmp_path / "state") == {}
+
+
+def test_state_is_refused_under_another_model_or_method_until_reset(export, tmp_path, cli):
+    state = tmp_path / "state"
+    medtta.adapt(export / "dicom", tmp_path / "first", state=state, method="tent")
+    with pytest.raises(medtta.MedttaError, match="method tent, not sar"):
+        medtta.adapt(export / "dicom", tmp_path / "refused", state=state, method="sar")
+    with pytest.raises(medtta.MedttaError, match="another model"):
+        medtta.adapt(
+            export / "dicom",
+            tmp_path / "refused",
+            state=state,
+            method="tent",
+            model=network("UNet"),
+            preprocessing=SMALL,
+        )
+    assert not (tmp_path / "refused").exists()
+
+    assert cli("state", "reset", state, "--scanner", "synthetic a").returncode == 0
+    listed = cli("state", "list", state).stdout
+    assert "Synthetic B" in listed and "Synthetic A" not in listed
+    assert medtta.reset_state(state) == 1
+    assert medtta.adapt(export / "dicom/A0.dcm", tmp_path / "after", state=state, method="none").counts["accepted"] == 1
+
+
+def test_state_in_use_damaged_or_newer_is_refused(export, tmp_path):
+    state = tmp_path / "state"
+    medtta.adapt(export / "dicom", tmp_path / "first", state=state)
+    with (
+        claim_folder(state, marker="state.json", kind="state"),
+        pytest.raises(medtta.MedttaError, match="another process"),
+    ):
+        medtta.adapt(export / "dicom", tmp_path / "second", state=state)
+    next(state.glob("scanners/*")).write_bytes(b"cut")
+    with pytest.raises(medtta.MedttaError, match="damaged"):
+        medtta.adapt(export / "dicom", tmp_path / "second", state=state)
+    (state / "state.json").write_text(
+        json.dumps(json.loads((state / "state.json").read_text()) | {"format_version": 2})
+    )
+    with pytest.raises(medtta.MedttaError, match="upgrade medtta"):
+        medtta.adapt(export / "dicom", tmp_path / "second", state=state)
+
+
+def test_an_old_run_never_overwrites_newer_state(export, tmp_path):
+    options = {"state": tmp_path / "state", "method": "tent"}
+    medtta.adapt(export / "dicom/A0.dcm", tmp_path / "old", **options)
+    medtta.adapt(export / "dicom/A1.dcm", tmp_path / "new", **options)
+    again = medtta.adapt(export / "dicom/A0.dcm", tmp_path / "old", **options)
+    assert learned(tmp_path / "state") == {"Synthetic A": 2} and "left as it is" in again.notes[0]
+
+
+def test_warns_when_a_scanners_confidence_has_fallen(tmp_path):
+    def worn(picture):
+        return ndimage.gaussian_filter(picture, 3) + np.random.default_rng(0).normal(0, 0.08, picture.shape)
+
+    export = write_export(tmp_path / "export", ["A"], 5)
+    assert medtta.adapt(export / "dicom", tmp_path / "first", state=tmp_path / "state").scanners[0].warnings == []
+    for index in range(5):
+        write_chest(tmp_path / f"later/{index}", 50 + index, worn, ManufacturerModelName="A")
+    later = medtta.adapt(tmp_path / "later", tmp_path / "second", state=tmp_path / "state")
+    assert any("has fallen" in warning for warning in later.scanners[0].warnings)
+
+
+def test_what_format_1_stored_still_opens(tmp_path):
+    """tests/format_1 holds a run and a state as release 0.1.0 wrote them. Never regenerate it."""
+    stored = shutil.copytree(ROOT / "tests/format_1", tmp_path / "stored")
+    run = medtta.open_run(stored / "run")
+    assert by_file(run)["chest1.dcm"].status == "accepted"
+    assert medtta.evaluate(run.path, labels=ROOT / "sample_data/labels/room").overall.dice > 0.9
+    medtta.adapt(
+        ROOT / "sample_data/dicom/room/chest2.dcm",
+        tmp_path / "run",
+        state=stored / "state",
+        method="tent",
+        model=stored / "model",
+    )
+    assert learned(stored / "state") == {"Synthetic Room": 2}
