@@ -1,6 +1,6 @@
 """What another hospital does to a radiograph, imitated. Source training and self-training share these.
 
-Images are (N, 1, H, W) from 0 to 1, rows first. Draws come from a CPU generator, so a seed means the same on any device.
+Images are (N, 1, H, W) from 0 to 1, rows first. Draws are made on the CPU, so a seed means the same on any device.
 """
 
 import math

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from helpers import ROOT, write_export
 import medtta
 
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # For subprocesses too: spinning threads crawl while tests share the cores.
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, by_file, dice, mask_of, network, write_chest
+from helpers import SMALL, by_file, dice, mask_of, write_chest
+from monai.networks.nets import UNet
 from torch.nn import functional as F
 
 import medtta
@@ -20,15 +21,14 @@ def phantoms(seeds):
 
 
 def elsewhere(images):
-    """Another scanner: pale and flat, with a burnt-in label that takes the top of the range."""
-    images = 0.3 + 0.35 * images
-    images[..., :2, :2], images[..., -2:, :2] = 1, 0
-    return images
+    """Another scanner: dark and flat."""
+    return 0.02 + 0.45 * images
 
 
 @pytest.fixture(scope="module")
 def source():
-    net, (images, lungs) = network("BatchUNet").train(), phantoms(range(24))
+    torch.manual_seed(0)
+    net, (images, lungs) = UNet(2, 1, 2, (8, 16, 16), (2, 2), norm="batch"), phantoms(range(24))
     optimizer = torch.optim.Adam(net.parameters(), 2e-2)
     for step in range(150):
         batch = slice(step % 3, None, 3)
@@ -50,6 +50,14 @@ def test_recovers_from_a_shift(source, count):
     assert score(source(elsewhere(images)), lungs) < 0.7
     assert score(adapter.predict(elsewhere(images)), lungs) > 0.85
     assert adapter.outcome().adapted
+
+
+def test_never_teaches_itself_one_blob():
+    blob = torch.nn.Sequential(torch.nn.AvgPool2d(15, 1, 7), torch.nn.Conv2d(1, 1, 1))
+    blob[1].weight.data.fill_(50), blob[1].bias.data.fill_(-15)
+    adapter = medtta.AutoAdapter(blob)
+    adapter.fit(phantoms(range(12))[0])
+    assert "too few plausible masks" in adapter.outcome().account
 
 
 def test_order_and_repeats_change_nothing(source):

@@ -67,8 +67,9 @@ def test_errors_are_one_line_with_status_2(cli, tmp_path, arguments):
 
 
 def test_commands_without_a_network_never_import_torch(sample, sample_run):
-    script = f"import medtta, medtta.cli, sys; medtta.scan({str(sample)!r}); medtta.flagged({str(sample_run.path)!r}); medtta.evaluate"
-    assert subprocess.run([sys.executable, "-c", f"{script}; sys.exit('torch' in sys.modules)"]).returncode == 0
+    calls = "medtta.scan(sys.argv[1]), medtta.flagged(sys.argv[2]), medtta.evaluate"
+    script = f"import medtta.cli, sys; {calls}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script, sample, sample_run.path]).returncode == 0
 
 
 @pytest.mark.parametrize("method", ["auto", "adabn", "tent", "sar", "itta"])

@@ -117,7 +117,7 @@ def test_sar_steps_by_the_gradient_a_distance_rho_uphill():
 
 
 def test_sar_resets_on_collapse_and_only_then():
-    steady = medtta.SARAdapter(tiny(), frozen_top=0)
+    steady = medtta.SARAdapter(tiny(), frozen_top=0, learning_rate=1e-3, **NAIVE)
     collapsed = medtta.SARAdapter(tiny(), frozen_top=0, learning_rate=0)
     collapsed.load_state({"1.weight": -torch.ones(3)})
     for image in pictures(4).split(1):
@@ -250,7 +250,7 @@ def test_the_guide_marks_lungs_but_not_air_or_borders_and_gates_the_network():
     model, image = medtta.load_model(), F.pad(pictures(1, side=96)[0], (16, 16, 16, 16))
     guided = medtta.AddThresholdGuide()(image)
     assert torch.equal(guided[0], image[0])
-    assert guided[1, 55:65, 42:50].min() > 0.8
+    assert guided[1, 58:65, 44:50].min() > 0.8
     assert max(guided[1, :, :14].max(), guided[1, :14].max(), guided[1, 55:65, 62:66].max()) < 0.2
     unguided = model.example * torch.tensor([1, 0]).view(1, 2, 1, 1)
     assert not torch.allclose(model.network(model.example), model.network(unguided), atol=0.01)

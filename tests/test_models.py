@@ -24,10 +24,15 @@ class Bright(nn.Module):
 
     def __init__(self, form=lambda logit: logit):
         super().__init__()
-        self.form, self.seen = form, []
+        self.form = form
 
     def forward(self, x):
         return self.form(20 * (x[:, :1] - 0.5))
+
+
+class Viewing(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), -1).view(x.shape)
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +104,13 @@ FORMS = {
 def test_every_form_of_output(blob, tmp_path, name):
     form, settings = FORMS[name]
     assert dice(found(blob, tmp_path, Bright(form), config={"model": settings}), BLOB) > 0.96
+
+
+def test_a_network_that_views_its_features(blob, tmp_path):
+    copying = nn.Conv2d(1, 2, 3, padding=1, bias=False)
+    nn.init.dirac_(copying.weight)
+    viewing = nn.Sequential(copying, Viewing(), Bright())
+    assert dice(found(blob, tmp_path, viewing), BLOB) > 0.96
 
 
 def test_the_value_range_is_a_setting(blob, tmp_path):

@@ -78,7 +78,7 @@ def test_adapts_inside_a_supervised_evaluator(export):
     metric.attach(evaluator, "dice")
     evaluator.run()
     assert min(evaluator.state.metrics["Synthetic A"], evaluator.state.metrics["Synthetic B"]) > 0.85
-    assert [int(adapter.steps) for adapter in inferer.adapters.values()] == [2, 2]
+    assert [state["steps"] for state in inferer.state_dict().values()] == [2, 2]
     assert all(torch.equal(value, before[name]) for name, value in net.state_dict().items())
 
 
@@ -108,7 +108,7 @@ def test_learns_once_from_a_picture_and_never_from_an_odd_one():
     inferer(pictures(1), net)
     with pytest.warns(UserWarning, match="learns nothing"):
         inferer(pictures(1).flip(2), net)
-    assert inferer.adapters["unknown scanner"].steps == 1
+    assert inferer.state_dict()["unknown scanner"]["steps"] == 1
 
 
 def test_state_carries_over_episodes_reset_and_a_retrained_network_starts_afresh():

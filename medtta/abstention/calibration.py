@@ -87,16 +87,17 @@ def _level(confidence: float) -> float:
 
 def _why_not(confidences: np.ndarray, failed: np.ndarray, rate: float, confidence: float) -> str:
     promise = f"at most {rate:.1%} failures with {confidence:.0%} confidence"
+    fewest = labels_needed(rate, confidence)
     for times in np.geomspace(1.02, 1000, 350):  # The same results, from a larger sample
         for threshold in THRESHOLDS:
             accepted = confidences >= threshold
             failures, count = math.ceil(times * failed[accepted].sum()), int(times * accepted.sum())
             if count > failures and bdtr(failures, count, rate) <= _level(confidence):
                 return (
-                    f"{len(failed)} labelled studies are too few to promise {promise}: it takes at least "
-                    f"{labels_needed(rate, confidence)}, and about {math.ceil(times * len(failed))} with results like these"
+                    f"{len(failed)} labelled studies are too few to promise {promise}: it takes at least {fewest}, "
+                    f"and about {math.ceil(times * len(failed))} with results like these"
                 )
     return (
         f"no threshold can promise {promise}: {failed.sum()} of {len(failed)} labelled masks fail, or too few have "
-        f"any confidence. Such a promise takes at least {labels_needed(rate, confidence)} good, accepted masks"
+        f"any confidence. Such a promise takes at least {fewest} good, accepted masks"
     )

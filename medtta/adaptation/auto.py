@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from medtta.adaptation.base import SAMPLE, Adapter, Outcome, distinct, learning
 from medtta.adaptation.norms import IMAGE, SCANNER, SOURCE, Blend, BlendedNorm, make_adaptable, set_blend
 from medtta.adaptation.self_training import robustness, self_train
-from medtta.adaptation.tidy import plausibility, tidy_masks
+from medtta.adaptation.tidy import are_pairs, plausibility, tidy_masks
 from medtta.adaptation.views import MIRRORED, SHIFTED, WHOLE, Framing, soft_dice
 from medtta.borders import Exposed
 from medtta.devices import mixed_precision
@@ -38,7 +38,7 @@ class Decision(IntEnum):
 
 _REASONS = {
     Decision.AT_HOME: "the model's masks already hold steady on this scanner",
-    Decision.TOO_FEW: "there were too few radiographs, or no steps, to self-train",
+    Decision.TOO_FEW: "there were too few plausible masks, or no steps, to self-train",
     Decision.ROBUST: "the model already withstands strong perturbation, so self-training had nothing to teach",
     Decision.NO_BETTER: "self-training was no better on held-out radiographs, and was undone",
     Decision.SELF_TRAINED: "self-training beat the source weights on held-out radiographs",
@@ -68,7 +68,6 @@ class AutoAdapter(Adapter):
         self.scores = self.track("scores", torch.zeros(len(self.blends)))
         self.blend = self.track("blend", torch.zeros((), dtype=torch.long))
         self.decision = self.track("decision", torch.zeros((), dtype=torch.long))
-        self._waiting: list[Tensor] = []
 
     # Fitting
 
@@ -78,9 +77,9 @@ class AutoAdapter(Adapter):
 
     def update(self, images: Tensor) -> None:
         """In a stream, fit again each time the sample doubles."""
-        self._waiting += list(images) if self.wants_more else []
-        if len(self._waiting) >= max(min(int(self.pictures), SAMPLE - int(self.pictures)), 1):
-            waiting, self._waiting = self._waiting, []
+        self.waiting += list(images) if self.wants_more else []
+        if len(self.waiting) >= max(min(int(self.pictures), SAMPLE - int(self.pictures)), 1):
+            waiting, self.waiting = self.waiting, []
             self.fit(waiting)
 
     def fit(self, sample: Iterable[Tensor]) -> None:
@@ -99,7 +98,9 @@ class AutoAdapter(Adapter):
     def _fit(self, images: Tensor) -> Decision:
         share = len(images) / int(self.pictures)
         logits = self._both_views(images, SOURCE, learn_statistics=True)
-        self.steadiness.lerp_(soft_dice(logits[0] > 0, logits[1] > 0).mean().cpu(), share)
+        self.steadiness.lerp_(
+            (soft_dice(logits[0] > 0, logits[1] > 0) * (0.8 + 0.2 * are_pairs(logits[0] > 0))).mean().cpu(), share
+        )
         if self.steadiness >= AT_HOME:
             return Decision.AT_HOME
 
@@ -109,14 +110,15 @@ class AutoAdapter(Adapter):
         self.scores.lerp_(scores.reshape(len(self.blends), -1).mean(1).cpu(), share)
         self.blend.fill_(int(self.scores.argmax()) if self.scores.max() > self.scores[0] + CLEAR_GAIN else 0)
         set_blend(self.norms, self.blends[self.blend])
-        if len(images) < FEWEST_TO_TRAIN or not self.settings.steps:
+        if len(images) < FEWEST_TO_TRAIN or not (self.settings.steps and self.weights):
             return Decision.TOO_FEW
 
         # Each picture's label comes mostly from whichever candidates are most plausible on it.
         vote = ((scores / 0.03).softmax(0)[..., None, None, None] * probabilities).sum(0) * ~air
         masks = tidy_masks(vote > LABEL_THRESHOLD, close_dents=True)
         surest = soft_dice(vote, masks).argsort(descending=True, stable=True)[: len(images) * 7 // 8]
-        return self._self_train(images[surest], masks[surest])
+        surest = surest[are_pairs(masks[surest])]
+        return self._self_train(images[surest], masks[surest]) if len(surest) >= FEWEST_TO_TRAIN else Decision.TOO_FEW
 
     @torch.no_grad()
     def _both_views(self, images: Tensor, blend: Blend, learn_statistics: bool = False) -> list[Tensor]:
@@ -147,7 +149,9 @@ class AutoAdapter(Adapter):
         steps = max(round(self.settings.steps * min(len(images) / 16, 1)), 1)
         kept = [weight.clone() for weight in self.weights]
         self_train(student, self.weights, images[~held_out], masks[~held_out], steps, self.seed + int(self.pictures))
-        clean = [soft_dice(tidy_masks(predict(trial[0]) > 0), trial[1]).median() for predict in (anchor, student)]
+        clean = [
+            soft_dice(tidy_masks(predict(trial[0]) > 0), trial[1]).median().item() for predict in (anchor, student)
+        ]
         if robustness(student, *trial) > before + CLEAR_GAIN and clean[1] >= min(clean[0], FAITHFUL):
             self.steps += steps
             return Decision.SELF_TRAINED
@@ -188,10 +192,6 @@ class AutoAdapter(Adapter):
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         super().load_state(state)
         set_blend(self.norms, self.blends[self.blend])
-        self._waiting = []
-
-    def networks(self) -> list[nn.Module]:
-        return [self.network, self.student]
 
     def outcome(self) -> Outcome:
         if not self.pictures:

@@ -55,6 +55,8 @@ class Adapter:
         self.settings: Any = self.settings_type.load(settings, **overrides)
         self.head, self.seed = head or Head(), seed
         self.optimizer: torch.optim.Optimizer | None = None
+        self.waiting: list[Tensor] = []
+        """Pictures held until there are enough to learn from. They are not part of the state."""
         self._live: State = {}
         self._start: State = {}
         self._trained: State = {}
@@ -87,9 +89,6 @@ class Adapter:
     def wants_more(self) -> bool:
         return False
 
-    def networks(self) -> list[nn.Module]:
-        return [self.network]
-
     def outcome(self) -> Outcome:
         return Outcome(False, "Not adapted: the method is none.")
 
@@ -104,6 +103,7 @@ class Adapter:
         }
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
+        self.waiting = []
         with torch.inference_mode(False), torch.no_grad():
             for name, live in self._live.items():
                 live.copy_(state.get(name, self._start[name]))
@@ -141,14 +141,14 @@ class Adapter:
         self.optimizer = optimizer(list(parameters.values())) if parameters else None
 
     def gradients(self, loss: Tensor) -> list[Tensor] | None:
-        """Of `loss` for the trained parameters, also left in `.grad`. None if any is not finite."""
+        """Of `loss` for the trained parameters, also left in `.grad`. None if they are zero or not finite."""
         parameters = list(self._trained.values())
         for parameter, gradient in zip(
             parameters, torch.autograd.grad(loss, parameters, materialize_grads=True), strict=True
         ):
             parameter.grad = gradient.contiguous()
         found = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        return found if torch.nn.utils.get_total_norm(found).isfinite() else None
+        return found if 0 < torch.nn.utils.get_total_norm(found) < torch.inf else None
 
     def generator(self) -> torch.Generator:
         """Random draws that follow from the state, so that a resumed stream repeats them."""

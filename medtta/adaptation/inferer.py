@@ -1,8 +1,11 @@
 """`AdaptiveInferer`: the command line's adaptation, as a MONAI inferer."""
 
+import copy
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,12 +20,21 @@ from medtta.adaptation.base import SAMPLE, Adapter, Outcome, State, distinct, fi
 from medtta.adaptation.methods import make_adapter
 from medtta.io.scanners import UNKNOWN
 from medtta.networks.geometry import Turn
-from medtta.networks.loading import Upright
 from medtta.networks.outputs import Head, plain
+from medtta.networks.upright import Upright
 from medtta.settings import Settings
 from medtta.transforms.metadata import each_image
 
 __all__ = ["AdaptiveInferer"]
+
+
+@dataclass
+class _Scanner:
+    state: State = field(default_factory=dict)
+    waiting: list[Tensor] = field(default_factory=list)
+    taught: set[int] = field(default_factory=set)
+    episode: object = None
+    outcome: Outcome | None = None
 
 
 class AdaptiveInferer(Inferer):
@@ -60,30 +72,28 @@ class AdaptiveInferer(Inferer):
             check_views,
         )
         self._upright_when_transposed = Counter[bool]()
-        self._source: tuple[nn.Module, int] | None = None
+        self._source: tuple[nn.Module, int, Turn] | None = None
+        self._served: _Scanner | None = None
         self.reset()
 
     def __call__(self, inputs: Tensor, network: nn.Module, scanners: Sequence[str] | None = None) -> MetaTensor:
-        turn = self._turn(inputs)
-        images, studies = turn.undo(plain(inputs)), each_image(inputs, "study_uid", "")
+        turn, images = self._upright(inputs, network)
         scanners = list(scanners or each_image(inputs, "scanner", UNKNOWN))
         groups = defaultdict(list)
-        for index, (scanner, study) in enumerate(zip(scanners, studies, strict=True)):
+        for index, (name, study) in enumerate(zip(scanners, each_image(inputs, "study_uid", ""), strict=True)):
             episode = {"image": object(), "study": study or object()}.get(self.settings.episode)
-            groups[scanner, episode].append(index)
+            groups[name.casefold(), episode].append(index)
 
         predicted: dict[int, Tensor] = {}
-        for (scanner, episode), members in groups.items():
-            adapter, key = self._adapter(scanner, network, turn), scanner.casefold()
-            if self._episodes.setdefault(key, episode) != episode:
-                self._episodes[key], self._taught[key] = episode, set()
-                adapter.reset()
-            if (adapter.online or adapter.wants_more) and (lessons := self._lessons(key, images[members])):
-                adapter.learn(torch.stack(lessons))
-            predicted |= dict(zip(members, adapter.predict(images[members]), strict=True))
+        for (name, episode), members in groups.items():
+            if self._scanners[name].episode != episode:
+                self._scanners[name] = _Scanner(episode=episode)
+            with self._serving(self._scanners[name]) as adapter:
+                if (adapter.online or adapter.wants_more) and (lessons := self._lessons(name, images[members])):
+                    adapter.learn(torch.stack(lessons))
+                predicted |= dict(zip(members, adapter.predict(images[members]), strict=True))
 
-        logits = torch.stack([predicted[index] for index in range(len(inputs))])
-        output = MetaTensor(turn.apply(logits).contiguous())
+        output = MetaTensor(turn.apply(torch.stack([predicted[index] for index in range(len(inputs))])).contiguous())
         if isinstance(inputs, MetaTensor):
             output.copy_meta_from(inputs)
         else:
@@ -99,50 +109,63 @@ class AdaptiveInferer(Inferer):
         """
         samples: dict[str, dict[int, Tensor]] = defaultdict(dict)
         for inputs in batches:
-            turn = self._turn(inputs)
-            for scanner, image in zip(each_image(inputs, "scanner", UNKNOWN), turn.undo(plain(inputs)), strict=True):
-                self._adapter(scanner, network, turn)
-                sample = samples[scanner.casefold()]
-                sample |= distinct(self._lessons(scanner.casefold(), image[None]))
+            images = self._upright(inputs, network)[1]
+            for name, image in zip(each_image(inputs, "scanner", UNKNOWN), images, strict=True):
+                sample = samples[name.casefold()]
+                sample |= distinct(self._lessons(name.casefold(), image[None]))
                 if len(sample) > SAMPLE:
                     del sample[max(sample)]
-        for key, sample in samples.items():
-            self.adapters[key].fit(sample.values())
+        for name, sample in samples.items():
+            with self._serving(self._scanners[name]) as adapter:
+                adapter.fit(sample.values())
 
     def outcomes(self) -> dict[str, Outcome]:
         """What was done for each scanner, by its name in lower case."""
-        return {scanner: adapter.outcome() for scanner, adapter in self.adapters.items()}
+        return {name: scanner.outcome for name, scanner in self._scanners.items() if scanner.outcome}
 
     def reset(self) -> None:
         """Forget every scanner."""
-        self.adapters: dict[str, Adapter] = {}
-        self._loaded: dict[str, State] = {}
-        self._taught: dict[str, set[int]] = defaultdict(set)
-        self._episodes: dict[str, object] = {}
+        self._scanners: dict[str, _Scanner] = defaultdict(_Scanner)
 
     def state_dict(self) -> dict[str, State]:
-        return self._loaded | {scanner: adapter.state() for scanner, adapter in self.adapters.items()}
+        return {name: scanner.state for name, scanner in self._scanners.items()}
 
     def load_state_dict(self, states: Mapping[str, State]) -> None:
-        self.reset()
-        self._loaded, self._source = dict(states), None
+        self._source = None
+        self._scanners = defaultdict(_Scanner, {name: _Scanner(state) for name, state in states.items()})
 
-    def _adapter(self, scanner: str, network: nn.Module, turn: Turn) -> Adapter:
+    @contextmanager
+    def _serving(self, scanner: _Scanner) -> Iterator[Adapter]:
+        """One adapter serves all scanners, so memory holds their states but not a network each."""
+        adapter = self._adapter
+        if scanner is not self._served:
+            adapter.load_state(scanner.state)
+            adapter.waiting = scanner.waiting
+        self._served, learns = None, adapter.online or adapter.wants_more
+        yield adapter
+        self._served, scanner.outcome, scanner.waiting = scanner, adapter.outcome(), adapter.waiting
+        scanner.state = adapter.state() if learns else scanner.state
+
+    def _upright(self, inputs: Tensor, network: nn.Module) -> tuple[Turn, Tensor]:
+        """The batch laid upright, with the adapter made ready for `network`."""
+        turn = self._turn(inputs)
+        images = turn.undo(plain(inputs))
         # During training the network changes between validations, and a copy of the old one would be scored.
-        version = sum(tensor._version for tensor in chain(network.parameters(), network.buffers()))
-        if self._source not in (None, (network, version)):
-            self.reset()
-        self._source, key = (network, version), scanner.casefold()
-        if key not in self.adapters:
-            self.adapters[key] = make_adapter(Upright(network, turn), self.head, self.settings)
-            self.adapters[key].load_state(self._loaded.pop(key, {}))
-        for module in self.adapters[key].networks():
-            module.turn = turn  # type: ignore[assignment]
-        return self.adapters[key]
+        source = network, sum(tensor._version for tensor in chain(network.parameters(), network.buffers())), turn
+        if source != self._source:
+            if self._source and source[:2] != self._source[:2]:
+                self.reset()
+            with torch.inference_mode(False):
+                upright = Upright(copy.deepcopy(network), turn, images[:1].clone())
+            self._adapter = make_adapter(upright, self.head, self.settings)
+            self._source = source
+            self._served = None
+        return turn, images
 
-    def _lessons(self, key: str, images: Tensor) -> list[Tensor]:
-        new = {mark: image for image in images if (mark := fingerprint(image)) not in self._taught[key]}
-        self._taught[key].update(new)
+    def _lessons(self, name: str, images: Tensor) -> list[Tensor]:
+        taught = self._scanners[name].taught
+        new = {mark: image for image in images if (mark := fingerprint(image)) not in taught}
+        taught.update(new)
         lessons = [image for image in new.values() if not (self.check_views and check_view(image).objection())]
         if len(lessons) < len(new):
             warnings.warn("medtta learns nothing from a picture that is not an upright frontal chest", stacklevel=3)

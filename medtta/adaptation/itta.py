@@ -21,7 +21,7 @@ class ITTAAdapter(Adapter):
         self.learned = next(found, None) if self.settings.learned_loss else None
         self.encoder: list[nn.Module] = []
         self.blocks: list[AdaptiveBlock] = []
-        self._waiting: State = {}
+        self._early_state: State = {}
 
     def build_blocks(self, images: Tensor) -> None:
         """The encoder is found by watching a picture pass through it, so this waits for the first one."""
@@ -33,7 +33,7 @@ class ITTAAdapter(Adapter):
             self.blocks = [AdaptiveBlock(channels).to(images.device) for _, channels in found]
             parameters = dict(nn.ModuleList(self.blocks).named_parameters("blocks"))
             self.train(parameters, lambda values: torch.optim.SGD(values, self.settings.learning_rate))
-        self.load_state(self._waiting)
+        self.load_state(self._early_state)
 
     def forward(self, images: Tensor) -> Tensor:
         self.build_blocks(images)
@@ -52,10 +52,10 @@ class ITTAAdapter(Adapter):
             self.steps += 1
 
     def state(self) -> State:
-        return super().state() if self.blocks else dict(self._waiting)
+        return super().state() if self.blocks else dict(self._early_state)
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self._waiting = {} if self.blocks else dict(state)
+        self._early_state = {} if self.blocks else dict(state)
         super().load_state(state)
 
     def outcome(self) -> Outcome:

@@ -21,7 +21,7 @@ LungLogit = Callable[[Tensor], Tensor]
 
 
 def perturbed(images: Tensor, masks: Tensor, augment: Augment) -> tuple[Tensor, Tensor]:
-    """Perturb a network's inputs, whatever their range. Channels that aren't the picture, such as a guide, only move."""
+    """Perturb a network's inputs, of any range. Channels that aren't the picture, such as a guide, only move."""
     low, high, unit = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True), unit_range(images)
     is_picture = (unit - unit[:, :1]).abs().amax((2, 3), keepdim=True) < 0.01
     unit, masks = augment.geometry(unit, masks.float(), images.shape[-2:], WARP)

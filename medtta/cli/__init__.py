@@ -1,6 +1,7 @@
 """The command line. Each command is one call of the Python API."""
 
 import sys
+import warnings
 
 from medtta.cli.commands import app
 from medtta.cli.display import error_line
@@ -8,6 +9,7 @@ from medtta.errors import MedttaError
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "Nothing to adapt")  # Each scanner's line says so.
     try:
         app(prog_name="medtta")
     except (MedttaError, OSError) as error:

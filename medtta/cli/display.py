@@ -143,10 +143,9 @@ def show_evaluation(evaluation: Evaluation, run: Path) -> None:
         )
         for it in [*evaluation.scanners, evaluation.overall]
     ]
+    aurc = evaluation.overall.normalised_aurc
     table(["Scanner", "n", "Dice", "95% interval", "HD95", "Coverage", "Dice, accepted"], rows)
-    line(
-        f"Mean of scanners {evaluation.mean_of_scanners:.3f}; normalised AURC {_cell(evaluation.overall.normalised_aurc)}."
-    )
+    line(f"Mean of scanners {evaluation.mean_of_scanners:.3f}; normalised AURC {_cell(aurc)}.")
     _label_problems(evaluation.problems)
     line(f"Wrote {run / 'evaluation.csv'}, and added the scores to {run / 'report.html'}")
 
@@ -176,12 +175,8 @@ def show_comparison(comparison: Comparison) -> None:
 
 def show_calibration(it: Calibration, state: Path) -> None:
     _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
-    line(
-        f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} of those fail."
-    )
-    line(
-        f"With {it.confidence:.0%} confidence, at most {it.rate:.1%} of accepted masks will be under Dice {it.dice:g}."
-    )
+    line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} fail.")
+    line(f"With {it.confidence:.0%} confidence, at most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}.")
     line(f"New runs with --state {state} will use it.")
 
 

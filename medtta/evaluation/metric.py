@@ -54,7 +54,5 @@ class ScannerDice(CumulativeIterationMetric):
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor) -> float:
         if y_pred.shape[1:] != y.shape[1:] or (y_pred != y_pred.long()).any():
-            raise ValueError(
-                f"expected discrete masks of one size, got {tuple(y_pred.shape)} and {tuple(y.shape)}; apply AsDiscrete first"
-            )
+            raise ValueError(f"expected discrete masks of one size (see AsDiscrete), got {y_pred.shape} and {y.shape}")
         return dice(*((mask[int(len(mask) > 1) :] > 0).any(0).cpu().numpy() for mask in (y_pred, y)))

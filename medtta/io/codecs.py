@@ -43,6 +43,12 @@ def stored_values(dataset: Dataset, shrink: int = 1) -> np.ndarray:
     else:
         raise Unreadable(f"transfer syntax {syntax.name} is not supported")
 
+    if (
+        syntax in (*uid.JPEG2000TransferSyntaxes, *_LOSSY_JPEG)
+        and values.dtype.kind == "u"
+        and not dataset.PixelRepresentation
+    ):
+        values = values.clip(max=2**dataset.BitsStored - 1)  # Ringing may pass the top, and must not wrap round.
     if values.ndim == 2:
         return _keep_stored_bits(values, dataset.BitsStored, bool(dataset.PixelRepresentation))
     if dataset.PhotometricInterpretation.startswith("YBR_FULL") and syntax not in _LOSSY_JPEG:

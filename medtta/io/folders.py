@@ -19,9 +19,10 @@ _HARMLESS = (LOCK, PARTIAL_SUFFIX, ".DS_Store", "Thumbs.db")
 def claim_folder(folder: Path, *, marker: str, kind: str) -> Iterator[None]:
     """Hold `folder`, which must be new, empty or hold `marker`. The lock goes with the process, however that ends."""
     try:
-        if folder.exists() and not (folder / marker).is_file():
-            if not folder.is_dir() or any(not path.name.endswith(_HARMLESS) for path in folder.iterdir()):
-                raise MedttaError(f"{folder} is neither empty nor a medtta {kind} folder; choose another")
+        if (folder / marker).exists():
+            read_marker(folder / marker, "format_version")
+        elif folder.exists() and (folder.is_file() or any(not it.name.endswith(_HARMLESS) for it in folder.iterdir())):
+            raise MedttaError(f"{folder} is neither empty nor a medtta {kind} folder; choose another")
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / LOCK, timeout=0)
         lock.acquire()

@@ -37,7 +37,7 @@ def match_labels(folder: Path, sop_uids: Mapping[str, str]) -> Matches:
     if not folder.is_dir():
         raise MedttaError(f"the folder {folder} does not exist")
     names = [name for name, _ in walk(folder) if not PurePosixPath(name).name.startswith(".")]
-    by_path, by_uid, by_stem = (defaultdict(list) for _ in range(3))  # type: ignore[var-annotated]
+    by_path, by_uid, by_stem = (defaultdict[str, list[str]](list) for _ in range(3))
     known_uids, subjects = set(sop_uids.values()), {}
     with quiet_pydicom():
         for name in names:

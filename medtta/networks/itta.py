@@ -1,5 +1,6 @@
 """ITTA's parts (Chen et al., CVPR 2023), for any encoder-decoder: f_w, adaptive blocks and the style change."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -74,13 +75,17 @@ def encoder_blocks(network: nn.Module, example: Tensor) -> list[tuple[nn.Module,
             if module is not network and next(module.parameters(), None) is not None:
                 hooks.enter_context(module.register_forward_hook(note))
         network(example)
-    smallest = min((shape[-1] for _, shape in calls), default=0)
-    last: dict[int, tuple[nn.Module, int]] = {}
+    found: list[tuple[nn.Module, int]] = []
+    side, has_risen = math.inf, False
     for module, shape in calls:
-        if smallest in last and shape[-1] > smallest:
-            break
-        last[shape[-1]] = module, shape[1]
-    return list(last.values())
+        if shape[-1] < side:
+            side, has_risen = shape[-1], False
+            found.append((module, shape[1]))
+        elif shape[-1] > side:  # A nested decoder may run between two levels of the encoder.
+            has_risen = True
+        elif not has_risen:
+            found[-1] = module, shape[1]
+    return found
 
 
 @contextmanager
@@ -88,7 +93,7 @@ def after(modules: Sequence[nn.Module], changes: Sequence[Callable[[Tensor], Any
     """While open, pass each module's output through its change. A change that returns None only looks."""
     with ExitStack() as hooks:
         for module, change in zip(modules, changes, strict=True):
-            hooks.enter_context(module.register_forward_hook(lambda _, __, output, f=change: f(output)))  # type: ignore[misc]
+            hooks.enter_context(module.register_forward_hook(lambda _, __, output, f=change: f(output)))
         yield
 
 
@@ -99,5 +104,5 @@ def two_styles(
     features: list[Tensor] = []
     with after(blocks[-1:], [features.append]):
         plain = network(images)
-        with after(blocks[:1], [lambda h: mix_style(h, generator)]):
-            return [plain, network(images)], features
+    with after([blocks[0], blocks[-1]], [lambda h: mix_style(h, generator), features.append]):
+        return [plain, network(images)], features

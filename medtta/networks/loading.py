@@ -1,41 +1,24 @@
-"""Any model, behind one interface: upright pictures in, upright logits out."""
+"""Loading a model of any kind, with its preprocessing."""
 
 import copy
 import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from medtta.errors import MedttaError, one_line
 from medtta.networks.bundle import Bundle, read_bundle
-from medtta.networks.geometry import Turn
-from medtta.networks.outputs import Head, are_probabilities, as_logits, main_output, sums_to_one
+from medtta.networks.outputs import Head, as_logits, sums_to_one
 from medtta.networks.preprocessing import PROBE_SHAPE, Preprocessing, Step
+from medtta.networks.upright import Upright
 from medtta.settings import ModelSettings
 from medtta.synthetic.phantoms import chest
 
 SHIPPED = {"default": Path(__file__).parents[1] / "weights" / "default"}
 
 ModelSource = str | Path | nn.Module | None
-
-
-class Upright(nn.Module):
-    """Shows the network each picture the way round that it was trained on, and turns its answer back."""
-
-    def __init__(self, network: nn.Module, turn: Turn, windows: Any = None) -> None:
-        super().__init__()
-        self.network, self.turn, self.windows = network, turn, windows
-        self.gives_probabilities = False
-
-    def forward(self, images: Tensor) -> Tensor:
-        images = self.turn.apply(images).contiguous(memory_format=torch.channels_last)
-        output = self.windows(images, self.network) if self.windows else self.network(images)
-        logits = self.turn.undo(main_output(output, images.shape[-2:])).contiguous()
-        return as_logits(logits) if self.gives_probabilities else logits
 
 
 @dataclass(frozen=True)
@@ -59,17 +42,16 @@ def load_model(
     """Load the shipped model, a MONAI bundle's folder, or a copy of any 2D module with its `preprocessing`."""
     settings = settings or ModelSettings()
     name, bundle = _as_bundle(model, preprocessing, trust_model)
-    network = bundle.network.cpu().eval().requires_grad_(False)
+    network = bundle.network.cpu()
     if bundle.learned_loss is not None:
-        network.learned_loss = bundle.learned_loss.requires_grad_(False)
+        network.learned_loss = bundle.learned_loss
 
     steps, upright, example = _try_on_phantom(bundle, settings)
-    with torch.no_grad():
-        output = upright(example)
-        upright.gives_probabilities = are_probabilities(output)
-        sigmoid = not sums_to_one(output) if upright.gives_probabilities else bundle.sigmoid
-        sigmoid = output.shape[1] == 1 or (settings.activation == "sigmoid" if settings.activation else sigmoid)
-        head = Head(sigmoid, _lung_channels(bundle, settings, upright(example), sigmoid))
+    output = upright.first_output
+    sigmoid = not sums_to_one(output) if upright.gives_probabilities else bundle.sigmoid
+    sigmoid = output.shape[1] == 1 or (settings.activation == "sigmoid" if settings.activation else sigmoid)
+    logits = as_logits(output) if upright.gives_probabilities else output
+    head = Head(sigmoid, _lung_channels(bundle, settings, logits, sigmoid))
     return Model(name, upright, steps, head, _hash(network, steps), example)
 
 
@@ -100,12 +82,8 @@ def _try_on_phantom(bundle: Bundle, settings: ModelSettings) -> tuple[Preprocess
     for channels in (1, 3):
         try:
             steps = Preprocessing(bundle.preprocessing, channels, settings.value_range)
-            upright = Upright(bundle.network, steps.turn, bundle.windows).eval()
             example = steps(255 * chest(0, PROBE_SHAPE)[0])[0][None]
-            with torch.no_grad():
-                if (shape := upright(example).shape)[-2:] != example.shape[-2:] or len(shape) != 4:
-                    raise MedttaError(f"the network's output has shape {tuple(shape)}, not (N, C, H, W)")
-            return steps, upright, example
+            return steps, Upright(bundle.network, steps.turn, example, bundle.windows), example
         except MedttaError:
             raise
         except Exception as error:  # Whatever the user's network and transforms raise.

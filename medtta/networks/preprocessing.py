@@ -24,8 +24,10 @@ HEADROOM = 1.5
 _LOADERS = (transforms.LoadImage, transforms.LoadImaged, LoadRadiograph, LoadRadiographd)
 # The picture arrives as (channel, H, W), so steps that only get a loader's output into that shape have no work.
 _SHAPING = ("EnsureChannelFirst", "AsChannelFirst", "AddChannel", "SqueezeDim", "ToDevice")
-_SCALE_FREE = ("EnsureType", "ToTensor", "CastToType", "ScaleIntensity", "ScaleIntensityRange", "NormalizeIntensity")
-_SCALE_FREE += ("ScaleIntensityRangePercentiles", "Flip", "Rotate90", "Transpose", "Orientation", "RepeatChannel")  # type: ignore[assignment]
+_SCALE_FREE = (
+    *("EnsureType", "ToTensor", "CastToType", "RepeatChannel", "Flip", "Rotate90", "Transpose", "Orientation"),
+    *("ScaleIntensity", "ScaleIntensityRange", "ScaleIntensityRangePercentiles", "NormalizeIntensity"),
+)
 
 
 def reads_columns_first(reader: str, options: Mapping[str, Any]) -> bool:
@@ -109,8 +111,10 @@ def _as_followed(step: Any) -> Step:
 
 
 def _is_columns_first(loader: Any) -> bool:
-    if loader is None or isinstance(loader, LoadRadiograph | LoadRadiographd):
-        return loader is not None and getattr(loader, "transform", loader).columns_first
+    if loader is None:
+        return False
+    if isinstance(loader, LoadRadiograph | LoadRadiographd):
+        return getattr(loader, "transform", loader).columns_first  # type: ignore[union-attr]
     loader = getattr(loader, "_loader", loader)
     reader = next(it for it in reversed(loader.readers) if not loader.auto_select or it.verify_suffix("chest.png"))
     return reads_columns_first(type(reader).__name__, vars(reader))

@@ -28,6 +28,4 @@ def frozen_copy(network: nn.Module) -> nn.Module:
             network.set_submodule(name, nn.LeakyReLU(module.weight.item()))  # Its backward pass is far quicker.
         elif type(module) is nn.InstanceNorm2d and not module.track_running_stats:
             module.__class__ = _InstanceNorm
-        elif isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network

@@ -3,7 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 import medtta
 from medtta.errors import MedttaError, one_line
 from medtta.io.decoders import Decoders
+from medtta.io.inventory import quiet_pydicom
 from medtta.networks.loading import Model
 from medtta.pipeline.tasks import Done, Task
 from medtta.pipeline.worker import Job, Worker, decoding
@@ -19,7 +20,7 @@ from medtta.pipeline.worker import Job, Worker, decoding
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 120
 
-_workers: dict[str, tuple[Worker, Decoders]] = {}
+_workers: dict[str, tuple[Worker, ExitStack]] = {}
 _starting = threading.Lock()
 
 
@@ -90,7 +91,7 @@ def _run(task: Task, remote: Remote) -> Done:
     return task(_workers[remote.name][0])
 
 
-def _start(remote: Remote) -> tuple[Worker, Decoders]:
+def _start(remote: Remote) -> tuple[Worker, ExitStack]:
     job = remote.job
     if not (job.root.is_dir() and (job.run / "run.json").is_file()):
         raise MedttaError(f"a worker can't see {job.root} and {job.run}; all machines need them at the same paths")
@@ -99,12 +100,14 @@ def _start(remote: Remote) -> tuple[Worker, Decoders]:
         raise MedttaError("a worker has another version of medtta or of the model")
     from distributed import get_worker
 
-    decoders = Decoders(get_worker().state.nthreads)
-    return Worker(job, model, decoding(job, model, decoders)), decoders
+    held = ExitStack()
+    held.enter_context(quiet_pydicom())
+    decoders = held.enter_context(closing(Decoders(get_worker().state.nthreads)))
+    return Worker(job, model, decoding(job, model, decoders)), held
 
 
 def _release(name: str) -> None:
     if name in _workers:
-        worker, decoders = _workers.pop(name)
+        worker, held = _workers.pop(name)
         worker.stop.set()
-        decoders.close()
+        held.close()

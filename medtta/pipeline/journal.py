@@ -2,13 +2,13 @@
 
 import json
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from medtta.adaptation.state import read_description
+from medtta.adaptation.state import read_description, read_tensors, write_state
 from medtta.io.atomic import write_atomically
 from medtta.io.text import slug
 from medtta.pipeline.results import Result
@@ -59,9 +59,17 @@ class Journal:
         with (self.folder / f"{uuid.uuid4().hex}.jsonl").open("a", buffering=1) as file:
             yield lambda record: file.write(_line(record))
 
-    def keep_only(self, records: Iterable[Record]) -> None:
+    def keep_only(self, kept: Collection[Record]) -> None:
+        """Drop every other record. The state still notes what they taught, so that no picture teaches twice."""
+        dropped = {record.taught for record in self.records()} - {record.taught for record in kept} - {0}
         settled = self.folder / "settled.jsonl"
-        write_atomically(settled, "".join(map(_line, records)), durable=True)
+        write_atomically(settled, "".join(map(_line, kept)), durable=True)
+        if self.state_file.exists() and "record" in (state := read_description(self.state_file)).progress:
+            progress = state.progress | {
+                "record": None,
+                "taught": sorted(dropped.union(state.progress.get("taught", ()))),
+            }
+            write_state(self.state_file, replace(state, progress=progress), read_tensors(self.state_file))
         for path in self.folder.glob("*.jsonl"):
             if path != settled:
                 path.unlink()

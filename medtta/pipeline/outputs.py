@@ -55,7 +55,9 @@ class Outputs:
                 if as_png
                 else self._nifti(table[self.levels])
             )
-            columns["probabilities"] = self.add("probabilities", image_format, content)
+            columns["probabilities"] = self.add(
+                "probabilities" if accepted else "abstained_probabilities", image_format, content
+            )
         return columns
 
     def add(self, folder: str, kind: str, content: bytes) -> str:

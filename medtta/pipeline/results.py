@@ -133,7 +133,9 @@ def open_run(run: str | Path) -> Run:
     return Run(
         path,
         description["settings"]["method"],
-        *(description[key] for key in ("model", "model_hash", "threshold")),
+        description["model"],
+        description["model_hash"],
+        description["threshold"],
         results,
         [ScannerSummary(**scanner) for scanner in description["scanners"]],
         description["notes"],
@@ -146,8 +148,8 @@ def flagged(run: str | Path) -> list[Flag]:
 
 
 def _result(row: dict[str, str]) -> Result:
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"study_uid": "", "scanner": ""}
     for column in fields(Result):
         if cell := row.get(column.name):
             values[column.name] = float(cell) if column.type == float | None else cell
-    return Result(**{"study_uid": "", "scanner": ""} | values)
+    return Result(**values)

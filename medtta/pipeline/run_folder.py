@@ -16,7 +16,7 @@ from medtta.io.text import output_stem
 from medtta.pipeline.journal import Journal, Record
 from medtta.pipeline.results import RUN_FORMAT, read_description
 
-OUTPUT_FOLDERS = ("masks", "abstained", "uncertain", "probabilities", "previews")
+OUTPUT_FOLDERS = ("masks", "abstained", "uncertain", "probabilities", "abstained_probabilities", "previews")
 SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "seg": ".seg.dcm", "preview": ".jpg"}
 _TABLES = ("results.csv", "flagged.csv", "report.html")
 _EVALUATION = ("evaluation.csv", "evaluation_files.csv", "evaluation.json", "label_problems.csv")

@@ -12,6 +12,7 @@ import torch
 from medtta.adaptation.base import SAMPLE, Adapter, fingerprint
 from medtta.adaptation.methods import METHODS
 from medtta.adaptation.state import ScannerState, read_description, read_tensors, write_state
+from medtta.errors import MedttaError, one_line
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
 from medtta.pipeline.journal import Journal, Record
@@ -65,7 +66,7 @@ def fit_scanner(candidates: Sequence[Entry], todo: Sequence[Entry], worker: Work
             more = list(worker.read(candidates[len(opened) : len(opened) + SAMPLE - len(sample)]))
             sample |= {fingerprint(item.image): item.image for item in more if _can_teach(item)}  # type: ignore[union-attr]
             opened += more
-        worker.adapter.fit(sample.values())
+        _fit(worker.adapter, sample.values())
     _save(worker.adapter, journal, state, sample=sample_name)
 
     wanted, decoded = {entry.file for entry in todo}, {entry.file for entry in candidates[: len(opened)]}
@@ -86,7 +87,8 @@ def run_stream(todo: Sequence[Entry], worker: Worker) -> Done:
     journal = _journal(worker, todo)
     state = _load(worker.adapter, journal)
     earlier = list(journal.records())  # More than was planned for, if this task is being run again.
-    taught, finished = {record.taught for record in earlier}, {record.result.file for record in earlier}
+    finished = {record.result.file for record in earlier}
+    taught = {record.taught for record in earlier}.union(state.progress.get("taught", ()))
 
     def records() -> Iterator[Record]:
         for item in worker.read([entry for entry in todo if entry.file not in finished]):
@@ -107,7 +109,7 @@ def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worke
     adapter.reset()
     items = list(worker.read(episode))
     if not adapter.online:
-        adapter.fit(item.image for item in items if _can_teach(item))  # type: ignore[union-attr]
+        _fit(adapter, [item.image for item in items if _can_teach(item)])  # type: ignore[union-attr]
 
     def records() -> Iterator[Record]:
         for entry, item in zip(episode, items, strict=True):
@@ -124,6 +126,13 @@ def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worke
             )
 
     return Done(_record(worker, journal, records()))
+
+
+def _fit(adapter: Adapter, sample: Iterable[torch.Tensor]) -> None:
+    try:
+        adapter.fit(sample)
+    except (RuntimeError, ValueError) as error:
+        raise MedttaError(f"this model can't be adapted ({one_line(error)}); try another --method") from error
 
 
 def _can_teach(item: Read) -> bool:

@@ -63,7 +63,8 @@ def train(
     for tensor in (*training, *validation):
         data.update(tensor.numpy().data)
     identity = json.dumps(
-        {"recipe": recipe.model_dump(), "radiographs": len(training[0]), "data": data.hexdigest()}, indent=2
+        {"format_version": 1, "recipe": recipe.model_dump(), "radiographs": len(training[0]), "data": data.hexdigest()},
+        indent=2,
     )
     with claim_folder(out, marker="training.json", kind="training"):
         if (out / "training.json").exists() and (out / "training.json").read_text() != identity:
