@@ -51,7 +51,8 @@ class SARSettings(EntropySettings):
 
 
 class ITTASettings(Section):
-    learning_rate: NonNegativeFloat = 1e-3
+    learning_rate: NonNegativeFloat = 1e-2
+    pull: Share = 0.05
     learned_loss: bool = True
 
 
@@ -77,7 +78,7 @@ class Settings(Section):
     polarity: dict[str, Literal["MONOCHROME1", "MONOCHROME2"]] = Field(default_factory=dict)
     workers: PositiveInt | None = None
     batch_size: PositiveInt | None = None
-    mixed_precision: bool | None = None
+    mixed_precision: bool = True
     model: ModelSettings = ModelSettings()
     auto: AutoSettings = AutoSettings()
     adabn: AdaBNSettings = AdaBNSettings()

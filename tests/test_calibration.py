@@ -43,7 +43,7 @@ def test_later_runs_use_the_stored_threshold(tmp_path, cli):
     done = cli(
         "calibrate", run.path, "--labels", export / "labels", "--state", state, "--rate", 0.4, "--confidence", 0.8
     )
-    assert done.returncode == 0 and "at most 40.0%" in done.stdout
+    assert done.returncode == 0 and "At most 40.0%" in done.stdout
 
     later = medtta.adapt(export / "dicom/A0.dcm", tmp_path / "later", state=state)
     assert later.threshold != run.threshold and f"Threshold {later.threshold:g}" in done.stdout

@@ -157,6 +157,21 @@ def test_adabn_pools_source_scanner_and_image(scanner, image):
     assert torch.allclose(adapter.predict(new), net[2]((own - mean) / (variance + 1e-5).sqrt()), atol=1e-3)
 
 
+def test_gradients_flow_through_the_images_share_of_a_blend():
+    def by_hand(h, values):
+        mean = 0.6 * h.mean((2, 3), keepdim=True)
+        variance = 0.6 * (h**2).mean((2, 3), keepdim=True) + 0.4 - mean**2
+        return (h - mean) / (variance + 1e-5).sqrt() * values[:3, None, None] + values[3:, None, None]
+
+    net, images, first, second = tiny(), pictures(2), start(), start()
+    net = nn.Sequential(*net[:2], nn.Tanh(), nn.BatchNorm2d(3), net[2]).eval()
+    blend = {"statistics": "blend", "scanner_share": 0, "image_share": 0.6}
+    adapter = medtta.SARAdapter(net, rho=0, learning_rate=1, frozen_top=0, collapse_dice=0, **NAIVE | blend)
+    adapter.learn(images)
+    pixel_entropy(net[4](by_hand(by_hand(net[0](images), first).tanh(), second))).mean().backward()
+    assert torch.allclose(affine(adapter), first - first.grad, atol=1e-5)
+
+
 @pytest.mark.parametrize("adapter", [medtta.AdaBNAdapter, medtta.EntropyAdapter, medtta.SARAdapter])
 def test_nothing_to_adapt_is_said(adapter):
     net = nn.Conv2d(1, 2, 3, padding=1)

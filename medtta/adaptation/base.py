@@ -1,7 +1,7 @@
 """What every method shares: a private copy of the network, and a state that can be saved, loaded and reset."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -134,11 +134,8 @@ class Adapter:
         self._live[name], self._start[name] = live, live.detach().clone()
         return live
 
-    def train(
-        self, parameters: Mapping[str, Tensor], optimizer: Callable[[list[Tensor]], torch.optim.Optimizer]
-    ) -> None:
+    def train(self, parameters: Mapping[str, Tensor]) -> None:
         self._trained = {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
-        self.optimizer = optimizer(list(parameters.values())) if parameters else None
 
     def gradients(self, loss: Tensor) -> list[Tensor] | None:
         """Of `loss` for the trained parameters, also left in `.grad`. None if they are zero or not finite."""

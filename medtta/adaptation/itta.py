@@ -32,7 +32,7 @@ class ITTAAdapter(Adapter):
             self.encoder = [module for module, _ in found]
             self.blocks = [AdaptiveBlock(channels).to(images.device) for _, channels in found]
             parameters = dict(nn.ModuleList(self.blocks).named_parameters("blocks"))
-            self.train(parameters, lambda values: torch.optim.SGD(values, self.settings.learning_rate))
+            self.train(parameters)
         self.load_state(self._early_state)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -42,14 +42,24 @@ class ITTAAdapter(Adapter):
 
     def update(self, images: Tensor) -> None:
         self.build_blocks(images)
-        if self.optimizer is None:
+        if not self.blocks:
             return
         self.pictures += len(images)
         with after(self.encoder, self.blocks):
             z, restyled = two_styles(self.network, self.encoder, images, self.generator())[1]
-        if self.gradients(consistency_loss(z, restyled, self.learned)):
-            self.optimizer.step()
-            self.steps += 1
+        if gradients := self.gradients(consistency_loss(z, restyled, self.learned)):
+            self.step(gradients)
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        """SGD with a step of fixed length, whatever the model's scale, and a pull back to the identity.
+
+        Blocks that erase all features have no loss, so unchecked they would drift there.
+        """
+        length = nn.utils.get_total_norm(gradients)
+        for (name, value), gradient in zip(self._trained.items(), gradients, strict=True):
+            value.sub_(self.settings.learning_rate * gradient / length).lerp_(self._start[name], self.settings.pull)
+        self.steps += 1
 
     def state(self) -> State:
         return super().state() if self.blocks else dict(self._early_state)

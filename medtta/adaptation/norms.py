@@ -1,6 +1,7 @@
 """Normalisation layers, made adaptable."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,21 +50,45 @@ class BlendedNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.momentum:
-            variance, mean = torch.var_mean(x.detach().float(), (0, 2, 3), correction=0)
-            self.scanner.copy_(_mixed(self.scanner, torch.stack([mean, variance]), self.momentum))
-        image = self.blend.image if x[0, 0].numel() > 1 else 0  # One pixel has no spread.
-        if image == 1:
+            self.scanner.copy_(_mixed(self.scanner, _moments(x), self.momentum))
+        share = self.blend.image if x[0, 0].numel() > 1 else 0  # One pixel has no spread.
+        if share == 1:
             return per_image_norm(x, self.weight, self.bias, self.eps)
         stored = self.source
         if self.blend.scanner:
             stored = _mixed(stored, self.scanner, self.blend.scanner / (1 - self.blend.image))
-        if not image:
+        if not share:
             return F.batch_norm(x, stored[0], stored[1], self.weight, self.bias, eps=self.eps)
-        mean = x.mean((2, 3), dtype=torch.float32)
-        own = torch.stack([mean, (x.square().mean((2, 3), dtype=torch.float32) - mean.square()).clamp_min(0)])
-        mean, variance = _mixed(stored[:, None], own, image)
-        scale = self.weight * (variance + self.eps).rsqrt()
-        return torch.addcmul((self.bias - mean * scale).to(x)[..., None, None], x, scale.to(x)[..., None, None])
+        images = [_PartlyOwnNorm.apply(image, self.weight, self.bias, stored, share, self.eps) for image in x.split(1)]
+        return torch.cat(images) if len(x) > 1 else images[0]
+
+
+class _PartlyOwnNorm(torch.autograd.Function):
+    """Normalises one image by a blend of stored statistics and its own, on BatchNorm's fast kernels.
+
+    Its gradient is the same blend of BatchNorm's gradients in training and in evaluation.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, stored: Tensor, share: float, eps: float) -> Tensor:
+        mean, variance = _mixed(stored, _moments(x), share)
+        ctx.save_for_backward(x, weight, mean, (variance + eps).rsqrt())
+        ctx.share, ctx.eps = share, eps
+        return F.batch_norm(x, mean, variance, weight, bias, eps=eps)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, inverse_deviation = ctx.saved_tensors
+        if_own, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, weight, None, None, mean, inverse_deviation, True, ctx.eps, [True] * 3
+        )
+        stored_gain = ((1 - ctx.share) * weight * inverse_deviation).to(gradient)[:, None, None]
+        return if_own.mul_(ctx.share).addcmul_(gradient, stored_gain), of_weight, of_bias, None, None, None
+
+
+def _moments(x: Tensor) -> Tensor:
+    """Each channel's mean and variance."""
+    return torch.stack(torch.batch_norm_update_stats(x.detach().float(), None, None, 0.0))
 
 
 def _mixed(first: Tensor, second: Tensor, share: float) -> Tensor:

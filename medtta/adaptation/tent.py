@@ -20,7 +20,8 @@ class EntropyAdapter(AdaBNAdapter):
         chosen = set(self.layers_to_train())
         named = ((name, layer) for name, layer in self.network.named_modules() if layer in chosen)
         parameters = {f"{name}.{part}": getattr(layer, part) for name, layer in named for part in ("weight", "bias")}
-        self.train(parameters, self.make_optimizer)
+        self.train(parameters)
+        self.optimizer = self.make_optimizer(list(parameters.values())) if parameters else None
 
     def layers_to_train(self) -> list[nn.Module]:
         return self.norms

@@ -176,7 +176,7 @@ def show_comparison(comparison: Comparison) -> None:
 def show_calibration(it: Calibration, state: Path) -> None:
     _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
     line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} fail.")
-    line(f"With {it.confidence:.0%} confidence, at most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}.")
+    line(f"At most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}, with {it.confidence:.0%} confidence."
     line(f"New runs with --state {state} will use it.")
 
 

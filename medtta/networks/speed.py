@@ -24,7 +24,7 @@ def frozen_copy(network: nn.Module) -> nn.Module:
     """A copy to adapt, with dropout off and nothing trainable. The caller's network is never touched."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
     for name, module in list(network.named_modules(remove_duplicate=False)):
-        if type(module) is nn.PReLU and module.num_parameters == 1 and module.weight.item() > 0:
+        if type(module) is nn.PReLU and module.num_parameters == 1:
             network.set_submodule(name, nn.LeakyReLU(module.weight.item()))  # Its backward pass is far quicker.
         elif type(module) is nn.InstanceNorm2d and not module.track_running_stats:
             module.__class__ = _InstanceNorm

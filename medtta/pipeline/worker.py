@@ -73,8 +73,10 @@ class Worker:
         self._local = threading.local()
         self._source = Adapter(model.network.to(self.device), head=model.head)
         self.batch_size = job.settings.batch_size or (GPU_BATCH if self.device.type == "cuda" else 1)
-        wanted = self.device.type == "cuda" if job.settings.mixed_precision is None else job.settings.mixed_precision
-        self.mixed = wanted and precision_is_safe(self._source.predict, model.head, model.example.to(self.device))
+        self.mixed = job.settings.mixed_precision and precision_is_safe(
+            self._source.predict, model.head, model.example.to(self.device)
+        )
+        second_opinion(model.example[0], self.device)  # Loads it once, before the threads start.
 
     @property
     def adapter(self) -> Adapter:
