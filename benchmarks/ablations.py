@@ -20,7 +20,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 TEST_TIME = {
     "no test-time step": {"method": "none"},
     "step with f_w": {"method": "itta"},
-    "step without f_w": {"method": "itta", "itta": {"learned_loss": False}},
+    "step without f_w": {"method": "itta", "itta": {"learned_loss": False, "plain_learning_rate": 0.02}},
 }
 
 if __name__ == "__main__":

@@ -51,7 +51,8 @@ class SARSettings(EntropySettings):
 
 
 class ITTASettings(Section):
-    learning_rate: NonNegativeFloat = 1e-2
+    learning_rate: NonNegativeFloat = 0.02
+    plain_learning_rate: NonNegativeFloat = 0.002
     pull: Share = 0.05
     learned_loss: bool = True
 

@@ -20,7 +20,7 @@ ADAPTERS = {
     "adabn": medtta.AdaBNAdapter,
     "tent": lambda net: medtta.EntropyAdapter(net, reliable_only=False),
     "sar": lambda net: medtta.SARAdapter(net, reliable_only=False, collapse_dice=0),
-    "itta": lambda net: medtta.ITTAAdapter(net, learning_rate=0.1),
+    "itta": lambda net: medtta.ITTAAdapter(net, plain_learning_rate=0.1),
     "auto": lambda net: medtta.AutoAdapter(net, steps=2),
 }
 

@@ -183,8 +183,10 @@ class AutoAdapter(Adapter):
         inside = ~outside_body(image)
         in_doubt = bool(soft_dice((first > 0) & inside, (second > 0) & inside) < AT_HOME)
         views = [first, second]
-        if in_doubt:  # Worth a third view, and a firmer hand. A student keeps half of the vote.
-            views += [self._lung_logit(self.network, image, MIRRORED), *([first] if self.steps else [])]
+        if in_doubt and self.steps:  # Worth a third view, and a firmer hand. The student keeps half of the vote.
+            views += [first, self._lung_logit(self.network, image, MIRRORED)]
+        elif in_doubt:  # Untrained, the student is the source with the image's own statistics.
+            views += [self._lung_logit(self.student, image, MIRRORED)]
         logit = (torch.stack(views).sigmoid().mean(0) * inside).logit(1e-6) + LEAN * (1 + in_doubt)
         mask = tidy_masks(logit > 0, close_dents=in_doubt)
         return torch.where(mask == (logit > 0), logit, mask.float() - 0.5)  # What tidying changed is uncertain.

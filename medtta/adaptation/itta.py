@@ -57,8 +57,9 @@ class ITTAAdapter(Adapter):
         Blocks that erase all features have no loss, so unchecked they would drift there.
         """
         length = nn.utils.get_total_norm(gradients)
+        rate = self.settings.learning_rate if self.learned else self.settings.plain_learning_rate
         for (name, value), gradient in zip(self._trained.items(), gradients, strict=True):
-            value.sub_(self.settings.learning_rate * gradient / length).lerp_(self._start[name], self.settings.pull)
+            value.sub_(rate * gradient / length).lerp_(self._start[name], self.settings.pull)
         self.steps += 1
 
     def state(self) -> State:

@@ -176,7 +176,7 @@ def show_comparison(comparison: Comparison) -> None:
 def show_calibration(it: Calibration, state: Path) -> None:
     _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
     line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} fail.")
-    line(f"At most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}, with {it.confidence:.0%} confidence."
+    line(f"At most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}, with {it.confidence:.0%} confidence.")
     line(f"New runs with --state {state} will use it.")
 
 
@@ -188,6 +188,5 @@ def show_states(states: Sequence[ScannerState]) -> None:
 
 
 def show_epoch(epoch: Epoch) -> None:
-    line(
-        f"Epoch {epoch.number}: loss {epoch.loss:.4f}, validation Dice {epoch.dice:.4f}, perturbed {epoch.perturbed_dice:.4f}"
-    )
+    scores = f"validation Dice {epoch.dice:.4f}, perturbed {epoch.perturbed_dice:.4f}"
+    line(f"Epoch {epoch.number}: loss {epoch.loss:.4f}, {scores}")

@@ -1,6 +1,8 @@
 """Masks and probability maps as PNG and NIfTI."""
 
 import gzip
+import struct
+import zlib
 from typing import Any
 
 import imagecodecs
@@ -11,11 +13,16 @@ from medtta.io.pictures import Spacing
 
 def mask_png(mask: np.ndarray) -> bytes:
     """8-bit, 0 and 255."""
-    return grey_png(mask.view(np.uint8) * np.uint8(255))
+    return grey_png(mask.view(np.uint8), scale=255)
 
 
-def grey_png(values: np.ndarray) -> bytes:
-    return bytes(imagecodecs.png_encode(values, level=1, filter=imagecodecs.PNG.FILTER.NONE))
+def grey_png(values: np.ndarray, scale: int = 1) -> bytes:
+    """Unfiltered rows through zlib-ng, which on a full-size mask is several times as fast as any PNG library."""
+    rows = np.zeros((len(values), values.shape[1] + 1), np.uint8)  # Each starts with its filter type.
+    np.multiply(values, scale, out=rows[:, 1:])
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 8, 0, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(rows.data, level=2), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
 
 
 def nifti(values: np.ndarray, spacing: Spacing | None, like: Any = None) -> bytes:
