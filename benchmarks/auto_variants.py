@@ -16,7 +16,7 @@ from medtta.adaptation.views import soft_dice
 VARIANTS: dict[str, dict[str, Any]] = {
     "as shipped": {},
     "no self-training": {"steps": 0},
-    "half the steps": {"steps": 24},
+    "half the steps": {"steps": 30},
     "a third of the learning rate": {"patch": (self_training, "LEARNING_RATE", 5e-4)},
     "no lean": {"patch": (auto, "LEAN", 0.0)},
     "labels at 0.5": {"patch": (auto, "LABEL_THRESHOLD", 0.5)},

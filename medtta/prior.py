@@ -34,7 +34,7 @@ def threshold_prior(images: Tensor) -> Tensor:
 def _otsu(grey: np.ndarray) -> float:
     centre = grey[0, GRID // 5 : -GRID // 5, GRID // 5 : -GRID // 5]
     exposed = centre[centre > BLACK]
-    return float(threshold_otsu(exposed, nbins=64)) if exposed.size else 0.5
+    return float(threshold_otsu(exposed, nbins=64)) if exposed.size and np.ptp(exposed) > 1e-3 else 0.5
 
 
 def _between(bright: Tensor, axis: int) -> Tensor:

@@ -58,7 +58,7 @@ class ITTASettings(Section):
 
 
 class AutoSettings(Section):
-    steps: NonNegativeInt = 48
+    steps: NonNegativeInt = 60
 
 
 class ModelSettings(Section):
@@ -79,7 +79,7 @@ class Settings(Section):
     polarity: dict[str, Literal["MONOCHROME1", "MONOCHROME2"]] = Field(default_factory=dict)
     workers: PositiveInt | None = None
     batch_size: PositiveInt | None = None
-    mixed_precision: bool = True
+    mixed_precision: bool | None = None
     model: ModelSettings = ModelSettings()
     auto: AutoSettings = AutoSettings()
     adabn: AdaBNSettings = AdaBNSettings()

@@ -261,6 +261,15 @@ def test_sigmoid_channels_each_have_an_entropy_of_their_own():
     assert torch.allclose(affine(adapter), values - gradient, atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_the_guide_takes_nearly_flat_pictures(seed):
+    torch.manual_seed(seed)
+    image = torch.rand(()) + 10.0**-seed * torch.rand(1, 50 + seed, 70)
+    image[0, :4, :4], image[0, -4:, :4] = 0, 2
+    guide = medtta.AddThresholdGuide()(image)[1]
+    assert 0 <= guide.min() <= guide.max() <= 1
+
+
 def test_the_guide_marks_lungs_but_not_air_or_borders_and_gates_the_network():
     model, image = medtta.load_model(), F.pad(pictures(1, side=96)[0], (16, 16, 16, 16))
     guided = medtta.AddThresholdGuide()(image)

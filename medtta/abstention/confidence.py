@@ -4,7 +4,7 @@ import math
 
 from medtta.abstention.evidence import Evidence
 
-WEIGHTS = {"constant": -0.48, "disagreement": 0.75, "doubt": 0.08, "contrast": -0.47, "imbalance": 0.57}
+WEIGHTS = {"constant": -0.41, "disagreement": 0.81, "doubt": 0.07, "contrast": -0.41, "imbalance": 0.7}
 """Of a linear model of log(1 - Dice)."""
 
 

@@ -1,7 +1,7 @@
 """A second opinion on where the lungs are, from the shipped model as it was trained.
 
-It only ever judges a mask: nothing of it reaches a mask, or a scanner's state. It sees the picture mirrored, so that it
-is another view even when the first opinion is the shipped model's own.
+It only ever judges a mask: nothing of it reaches a mask, or a scanner's state. It sees the picture mirrored, and
+normalises by the picture's own statistics, so that it errs differently even when the first opinion is the same model's.
 """
 
 from functools import cache
@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from medtta.adaptation.base import Adapter
+from medtta.adaptation.adabn import AdaBNAdapter
 from medtta.adaptation.views import Framing
 from medtta.borders import Exposed
 from medtta.networks.loading import load_model
@@ -18,10 +18,10 @@ from medtta.prior import unit_range
 
 
 @cache
-def _shipped(device: torch.device) -> tuple[Preprocessing, Adapter]:
+def _shipped(device: torch.device) -> tuple[Preprocessing, AdaBNAdapter]:
     with torch.inference_mode(False):
         model = load_model()
-        return model.preprocessing, Adapter(model.network.to(device), head=model.head)
+        return model.preprocessing, AdaBNAdapter(model.network.to(device), head=model.head, statistics="image")
 
 
 def second_opinion(image: Tensor, device: torch.device) -> Tensor:

@@ -73,9 +73,8 @@ class Worker:
         self._local = threading.local()
         self._source = Adapter(model.network.to(self.device), head=model.head)
         self.batch_size = job.settings.batch_size or (GPU_BATCH if self.device.type == "cuda" else 1)
-        self.mixed = job.settings.mixed_precision and precision_is_safe(
-            self._source.predict, model.head, model.example.to(self.device)
-        )
+        wanted = self.device.type == "cuda" if job.settings.mixed_precision is None else job.settings.mixed_precision
+        self.mixed = wanted and precision_is_safe(self._source.predict, model.head, model.example.to(self.device))
         second_opinion(model.example[0], self.device)  # Loads it once, before the threads start.
 
     @property
@@ -132,7 +131,7 @@ class Worker:
             return _problem(entry, Unreadable("the model's output is not a number"))
         logit = put_back(logit[None], case.placement, pixels.shape)[0]
         image = torch.from_numpy(pixels)[None]
-        with mixed_precision(self.device, self.mixed):
+        with mixed_precision(self.device, self.job.settings.mixed_precision is not False):  # It is no mask.
             opinion = second_opinion(image, self.device)
         verdict = judge(gather_evidence(logit, image, opinion), case.objection, self.job.threshold)
         outputs = Outputs(entry, self.job.root / entry.file, logit, case.radiograph.shape, self.job.settings)
