@@ -116,6 +116,15 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
     assert (done.stdout.count("limit"), done.stdout.count("not the header's size")) == (5, 1), done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("keyword", ["Modality", "Manufacturer", "SOPInstanceUID", "StationName"])
+def test_a_value_that_runs_on_into_the_patients_name_is_cut(tmp_path, keyword):
+    write_chest(path := tmp_path / "a", StationName="Room", PatientName="Zyxwvu^Qponm")
+    content, start = bytearray(path.read_bytes()), pydicom.dcmread(path)[keyword].file_tell
+    content[start - 2 : start] = (content.index(b"Qponm") + 5 - start).to_bytes(2, "little")
+    path.write_bytes(content)
+    assert "zyxwvu" not in repr(medtta.scan(path)).lower()
+
+
 def test_no_patient_identity_and_no_live_text_gets_out(tmp_path, cli):
     private = {"PatientName": "Zyxwvu^Qponm", "PatientID": "ID77113355", "PatientBirthDate": "19470823"}
     with pydicom.config.disable_value_validation():

@@ -68,6 +68,7 @@ def test_no_label_is_dropped_silently(export, tmp_path):
     shutil.copy(labels / "A0.png", labels / "A0.nii")
     (labels / "A1.png").rename(labels / "stranger.png")
     write_png(labels / "A2.png", label(export, "A2").T)
+    write_png(labels / "B1.png", 0.2 + 0.8 * label(export, "B1"))
     (labels / "B0.png").write_bytes(b"\x89PNG")
     evaluation = medtta.evaluate(medtta.adapt(export / "dicom", tmp_path / "run").path, labels=labels)
     assert {problem.file: problem.kind for problem in evaluation.problems} == {
@@ -75,11 +76,12 @@ def test_no_label_is_dropped_silently(export, tmp_path):
         "A1.dcm": "missing",
         "A2.dcm": "wrong size",
         "B0.dcm": "unreadable",
+        "B1.dcm": "unreadable",
         "x/twin.dcm": "ambiguous",
         "y/twin.dcm": "ambiguous",
         "stranger.png": "unused",
     }
-    assert evaluation.overall.n == 2 and len(rows(tmp_path / "run/label_problems.csv")) == 7
+    assert evaluation.overall.n == 1 and len(rows(tmp_path / "run/label_problems.csv")) == 8
 
 
 def test_ignored_pixels_are_left_out_and_distances_without_spacing_are_in_pixels(tmp_path):

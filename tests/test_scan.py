@@ -50,6 +50,7 @@ def test_refuses_tags_of_people_and_unknown_ones(export, tag):
         "file,scanner\nA0.dcm,Ward\nB0.dcm,Ward\n",
         "\ufeffFile;Scanner\r\nA0.dcm;Ward\r\n;\r\nB0.dcm;ward\r\n",
         'Scanners of 2026,,\n\nNote, SCANNER ,File name\n"a, b",Ward,a0\n,Ward,.\\B0.DCM\n',
+        "file,scanner\nA0.dcm\u00a0,Ward\u00a0\nB0.dcm,Ward\0\n",
         "sep=\t\nfile\tscanner\nA0.dcm\tWard \nB0.dcm\tWard\nA0.dcm\tWard",
     ],
 )

@@ -111,17 +111,14 @@ def test_warns_when_a_scanners_confidence_has_fallen(tmp_path):
     assert any("has fallen" in warning for warning in later.scanners[0].warnings)
 
 
-def test_what_format_1_stored_still_opens(tmp_path):
-    """tests/format_1 holds a run and a state as release 0.1.0 wrote them. Never regenerate it."""
+@pytest.mark.parametrize("method", ["auto", "tent"])
+def test_what_format_1_stored_still_opens(tmp_path, method):
+    """tests/format_1 holds a run, a bundle and two states as release 0.1.0 wrote them. Never regenerate it."""
     stored = shutil.copytree(ROOT / "tests/format_1", tmp_path / "stored")
     run = medtta.open_run(stored / "run")
     assert by_file(run)["chest1.dcm"].status == "accepted"
     assert medtta.evaluate(run.path, labels=ROOT / "sample_data/labels/room").overall.dice > 0.9
-    medtta.adapt(
-        ROOT / "sample_data/dicom/room/chest2.dcm",
-        tmp_path / "run",
-        state=stored / "state",
-        method="tent",
-        model=stored / "model",
-    )
-    assert learned(stored / "state") == {"Synthetic Room": 2}
+
+    options = {"state": stored / f"state_{method}", "method": method, "model": stored / "model"}
+    medtta.adapt(ROOT / "sample_data/dicom/room/chest2.dcm", tmp_path / "run", **options)
+    assert learned(options["state"]) == {"Synthetic Room": 2}

@@ -10,6 +10,7 @@ from medtta.errors import MedttaError
 
 def main() -> None:
     warnings.filterwarnings("ignore", "Nothing to adapt")  # Each scanner's line says so.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="medtta")
     except (MedttaError, OSError) as error:

@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -25,10 +24,10 @@ from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
 from medtta.networks.loading import ModelSource, load_model
 from medtta.networks.preprocessing import Step
-from medtta.pipeline.adapt import Progress, carry_out, survey_for_run
 from medtta.pipeline.local import run_locally, worker_count
 from medtta.pipeline.results import Run, write_rows
-from medtta.pipeline.scan import Config
+from medtta.pipeline.run import Progress, carry_out
+from medtta.pipeline.scan import Config, survey_for_run
 from medtta.pipeline.tasks import Task
 from medtta.pipeline.worker import Decode, Job, Worker, decoding
 from medtta.settings import Settings
@@ -77,10 +76,8 @@ def compare(
     names = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods or METHODS
     each = [Settings.load(config, method=name) for name in dict.fromkeys(["none", *filter(None, names)])]
     out, truths, ignores = Path(out).resolve(), Path(labels), Path(ignore) if ignore else None
-    surveyed = survey_for_run(
-        Path(input), each[0], [out], also_leave_out=[it.resolve() for it in (truths, ignores) if it]
-    )
-    if not match_labels(truths, {entry.file: entry.sop_uid for entry in surveyed[1] if entry.scanner}).labels:
+    survey = survey_for_run(Path(input), each[0], [out], [it.resolve() for it in (truths, ignores) if it])
+    if not match_labels(truths, {entry.file: entry.sop_uid for entry in survey.entries if entry.scanner}).labels:
         raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=each[0].model)
 
@@ -98,13 +95,12 @@ def compare(
         try:
             for settings in each:
                 run = carry_out(
-                    surveyed,
+                    survey,
                     out / settings.method,
                     loaded,
                     settings,
                     execute,
                     device=device,
-                    started=time.perf_counter(),
                     progress=lambda count, total: progress(count, total * len(each)),
                 )
                 scores, problems = score_run(run, truths, ignores, distances=False)

@@ -86,6 +86,11 @@ def _score(run: Run, result: Result, truths: Matches, ignores: Matches, distance
                     file, "wrong size", f"the {kind} is {columns} x {rows}, not {expected[1]} x {expected[0]}{hint}"
                 )
 
+    if arrays["label"].all():
+        return LabelProblem(
+            file, "unreadable", "the label has no background: it must be 0, or black, outside the lungs"
+        )
+
     known = file, result.study_uid, result.scanner, result.status == "accepted", result.confidence or 0.0
     if "mask" not in arrays:
         return Score(*known, dice=0.0)

@@ -41,7 +41,7 @@ def stored_values(dataset: Dataset, shrink: int = 1) -> np.ndarray:
         is_ls = syntax in uid.JPEGLSTransferSyntaxes
         values = imagecodecs.jpegls_decode(frame) if is_ls else imagecodecs.jpeg8_decode(frame)
     else:
-        raise Unreadable(f"transfer syntax {syntax.name} is not supported")
+        raise Unreadable(f"transfer syntax {syntax.name[:64]} is not supported")
 
     if (
         syntax in (*uid.JPEG2000TransferSyntaxes, *_LOSSY_JPEG)

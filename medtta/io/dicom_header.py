@@ -65,7 +65,8 @@ def _values(dataset: Dataset, keyword: str) -> list[Any]:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """A value as one printable line; empty where it is absent."""
-    joined = " ".join(map(str, _values(dataset, keyword)))[:200]
+    # With a damaged length a value runs on, past a zero byte, into elements that may name the patient.
+    joined = " ".join(map(str, _values(dataset, keyword)))[:200].partition("\0")[0]
     return " ".join("".join(letter if letter.isprintable() else " " for letter in joined).split())
 
 

@@ -21,7 +21,7 @@ def grey_png(values: np.ndarray, scale: int = 1) -> bytes:
     rows = np.zeros((len(values), values.shape[1] + 1), np.uint8)  # Each starts with its filter type.
     np.multiply(values, scale, out=rows[:, 1:])
     header = struct.pack(">IIBBBBB", values.shape[1], len(values), 8, 0, 0, 0, 0)
-    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(rows.data, level=2), b"IEND"
+    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(rows.tobytes(), level=2), b"IEND"
     return b"\x89PNG\r\n\x1a\n" + b"".join((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
 
 

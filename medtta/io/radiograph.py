@@ -1,5 +1,6 @@
 """One radiograph's pixels, from a file of any supported format."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | No
     except MedttaError:
         raise
     except Exception as error:  # Damaged files make the decoders raise every kind there is.
-        raise Unreadable(f"can't be decoded: {one_line(error)}") from error
+        unquoted = re.split(r"(?:^|\W)b?['\"]", one_line(error))[0]  # What pydicom quotes is header content.
+        raise Unreadable(f"can't be decoded: {unquoted or type(error).__name__}") from error
 
 
 def _picture(path: Path) -> tuple[np.ndarray, float, float]:

@@ -64,7 +64,7 @@ def assign_scanners(entries: Sequence[Entry], root: Path, *, tags_chosen: bool, 
 
 
 def scanner_name(parts: Iterable[str]) -> str:
-    return " ".join(printable(" ".join(parts)).split()) or UNKNOWN
+    return printable(" ".join(" ".join(parts).replace("\0", " ").split())) or UNKNOWN
 
 
 def folder_scanner(file: str, root: Path) -> str:

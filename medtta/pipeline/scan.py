@@ -1,8 +1,10 @@
 """`medtta.scan`: what a run would do, from headers alone."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,15 @@ from medtta.pipeline.results import Result, Status
 from medtta.settings import Settings
 
 Config = str | Path | Mapping[str, Any] | Settings | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: Path
+    """What the entries' names are relative to."""
+    entries: list[Entry]
+    grouping: Grouping
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -42,25 +53,43 @@ def scan(
 ) -> Scan:
     """Group a folder's radiographs by scanner, without decoding or writing anything."""
     settings = Settings.load(config, scanner_tags=scanner_tags, scanner_table=scanner_table)
-    _, entries, grouping = survey(Path(input), settings)
+    survey = take_survey(Path(input), settings)
+    entries, grouping = survey.entries, survey.grouping
     counts = Counter(entry.scanner for entry in entries if not entry.problem)
     others = Counter(entry.scanner for entry in entries if entry.other_view and not entry.problem)
     scanners = [Scanner(name, grouping.identified_by[name], counts[name], others[name]) for name in sorted(counts)]
     return Scan(scanners, [left_out(entry, entry.problem) for entry in entries if entry.problem], grouping.notes)
 
 
-def survey(source: Path, settings: Settings, outputs: Sequence[Path] = ()) -> tuple[Path, list[Entry], Grouping]:
+def take_survey(source: Path, settings: Settings, outputs: Sequence[Path] = ()) -> Survey:
     """Each file with its scanner. `outputs`, and any other folder that medtta wrote, are not input."""
 
     def is_output(folder: Path) -> bool:
-        return folder in outputs or (folder / LOCK).exists()
+        return (
+            folder in outputs
+            or (folder / LOCK).exists()
+            or ((folder / "run.json").is_file() and (folder / "work").is_dir())
+        )
 
+    started = time.perf_counter()
     root, entries = take_inventory(source, tags_to_read(settings.scanner_tags), is_output)
     grouping = assign_scanners(entries, root, tags_chosen=bool(settings.scanner_tags), table=settings.scanner_table)
     known = {name.casefold() for name in grouping.identified_by}
     absent = [name for name in settings.polarity if name.casefold() not in known]
     grouping.notes += [f"The polarity setting names {name!r}, which is no scanner of this input." for name in absent]
-    return root, entries, grouping
+    return Survey(root, entries, grouping, time.perf_counter() - started)
+
+
+def survey_for_run(source: Path, settings: Settings, outputs: Sequence[Path], labels: Sequence[Path] = ()) -> Survey:
+    for folder in outputs:
+        if source.resolve().is_relative_to(folder):
+            raise MedttaError(f"{folder} is, or holds, the input; results need a folder of their own")
+    if any(inner.is_relative_to(outer) for inner, outer in permutations(outputs, 2)):
+        raise MedttaError("--out and --state must be two folders, neither inside the other")
+    survey = take_survey(source, settings, [*outputs, *labels])
+    if not survey.entries:
+        raise MedttaError(f"the input {source} holds no files")
+    return survey
 
 
 def result_for(entry: Entry, status: Status, **columns: Any) -> Result:

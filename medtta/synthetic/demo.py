@@ -5,8 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from medtta.evaluation.evaluate import Evaluation, evaluate
-from medtta.pipeline.adapt import Progress, adapt
+from medtta.pipeline.adapt import adapt
 from medtta.pipeline.results import Run
+from medtta.pipeline.run import Progress
 from medtta.synthetic.sample import write_sample
 
 

@@ -16,9 +16,9 @@ from medtta.training.trainer import Pairs
 
 
 def load_pairs(images: Path, labels: Path, side: int) -> Pairs:
-    """Every radiograph under `images` with its label, squashed to `side`. Any that lacks a good label is an error."""
+    """Every frontal chest under `images` with its label, squashed to `side`. One without a good label is an error."""
     root, entries = take_inventory(images, tags=())
-    entries = [entry for entry in entries if not isinstance(entry.problem, NotRadiograph)]
+    entries = [entry for entry in entries if not (isinstance(entry.problem, NotRadiograph) or entry.other_view)]
     if not entries:
         raise MedttaError(f"{images} holds no radiographs")
     matches = match_labels(labels, {entry.file: entry.sop_uid for entry in entries})
