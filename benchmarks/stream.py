@@ -18,7 +18,7 @@ from medtta.prior import threshold_prior, unit_range
 
 EACH = 1000
 RUNS = [f"stock_batch:{it}" for it in ("none", "adabn", "tent_reference", "tent", "sar", "itta", "auto")]
-RUNS += [f"shipped:{it}" for it in ("none", "tent", "itta")]
+RUNS += [f"shipped:{it}" for it in ("none", "itta")]
 OUTLIERS = (torch.rand_like, lambda it: 1 - it, lambda it: it.flip(2), lambda it: it.mT)
 
 

@@ -2,7 +2,7 @@
 method: tent
 tent:
   statistics: blend       # And scanner_share, image_share and momentum, as in adabn.yaml
-  learning_rate: 0.003    # Adam
+  learning_rate: 0.001    # Adam
   reliable_only: true     # Learn only from pixels whose entropy is under E0 = 0.4 ln C
   weighted: false         # Weigh each pixel by exp(E0 - entropy)
   balanced: true          # Average entropy equally over lung and background

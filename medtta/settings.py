@@ -12,7 +12,7 @@ Method = Literal["auto", "none", "adabn", "tent", "sar", "itta"]
 Episode = Literal["image", "study", "run", "never"]
 MaskFormat = Literal["png", "nifti", "seg"]
 
-MIN_CONFIDENCE = 0.9
+MIN_CONFIDENCE = 0.91
 LOWEST_THRESHOLD = 0.6
 Threshold = Annotated[float, Field(ge=LOWEST_THRESHOLD, le=1)]
 
@@ -31,7 +31,7 @@ class AdaBNSettings(Section):
 
 
 class EntropySettings(AdaBNSettings):
-    learning_rate: NonNegativeFloat = 3e-3
+    learning_rate: NonNegativeFloat = 1e-3
     reliable_only: bool = True
     weighted: bool = False
     balanced: bool = True

@@ -4,7 +4,7 @@ import math
 
 from medtta.abstention.evidence import Evidence
 
-WEIGHTS = {"constant": -0.41, "disagreement": 0.81, "doubt": 0.07, "contrast": -0.41, "imbalance": 0.7}
+WEIGHTS = {"constant": -0.45, "disagreement": 0.81, "doubt": 0.09, "contrast": -0.36, "imbalance": 1.34}
 """Of a linear model of log(1 - Dice)."""
 
 
@@ -14,7 +14,7 @@ def features(evidence: Evidence) -> dict[str, float]:
         "disagreement": math.log((evidence.missed + evidence.extra) / 2 + 0.005),
         "doubt": math.log(evidence.doubt + 0.001),
         "contrast": max(evidence.contrast, 0),
-        "imbalance": evidence.imbalance,
+        "imbalance": evidence.imbalance**2,
     }
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from medtta.adaptation.base import SAMPLE, Adapter, Outcome, distinct, learning
 from medtta.adaptation.norms import IMAGE, SCANNER, SOURCE, Blend, BlendedNorm, make_adaptable, set_blend
 from medtta.adaptation.self_training import robustness, self_train
-from medtta.adaptation.tidy import are_pairs, plausibility, tidy_masks
+from medtta.adaptation.tidy import are_pairs, pair_factor, plausibility, tidy_masks
 from medtta.adaptation.views import MIRRORED, SHIFTED, WHOLE, Framing, soft_dice
 from medtta.borders import Exposed
 from medtta.devices import mixed_precision
@@ -18,10 +18,11 @@ from medtta.networks.outputs import main_output, plain
 from medtta.prior import outside_body
 from medtta.settings import AutoSettings
 
-BLENDS = (SOURCE, SCANNER, Blend(scanner=0.35, image=0.35), IMAGE)  # Saved states hold an index: only append.
+MIXED = Blend(scanner=0.35, image=0.35)
+BLENDS = (SOURCE, SCANNER, MIXED, IMAGE)  # Saved states hold an index: only append.
 AT_HOME = 0.98
 """Two views of a picture agree this well, in Dice, where a model is at home."""
-ROBUST = 0.93
+ROBUST = 0.9
 """A model that keeps this Dice under strong perturbation has nothing to gain from self-training."""
 CLEAR_GAIN = 0.005
 FAITHFUL = 0.92
@@ -98,9 +99,8 @@ class AutoAdapter(Adapter):
     def _fit(self, images: Tensor) -> Decision:
         share = len(images) / int(self.pictures)
         logits = self._both_views(images, SOURCE, learn_statistics=True)
-        self.steadiness.lerp_(
-            (soft_dice(logits[0] > 0, logits[1] > 0) * (0.8 + 0.2 * are_pairs(logits[0] > 0))).mean().cpu(), share
-        )
+        steady = soft_dice(logits[0] > 0, logits[1] > 0) * pair_factor(logits[0] > 0)
+        self.steadiness.lerp_(steady.mean().cpu(), share)
         if self.steadiness >= AT_HOME:
             return Decision.AT_HOME
 
@@ -108,7 +108,7 @@ class AutoAdapter(Adapter):
         probabilities, air = torch.stack(logits).sigmoid(), outside_body(images)
         scores = torch.stack([plausibility(candidate, air) for candidate in probabilities])
         self.scores.lerp_(scores.reshape(len(self.blends), -1).mean(1).cpu(), share)
-        self.blend.fill_(int(self.scores.argmax()) if self.scores.max() > self.scores[0] + CLEAR_GAIN else 0)
+        self.blend.fill_(_best_blend(self.scores.tolist()))
         set_blend(self.norms, self.blends[self.blend])
         if len(images) < FEWEST_TO_TRAIN or not (self.settings.steps and self.weights):
             return Decision.TOO_FEW
@@ -203,3 +203,11 @@ class AutoAdapter(Adapter):
         done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
         reason = _REASONS[Decision(int(self.decision))]
         return Outcome(bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}).")
+
+
+def _best_blend(scores: list[float]) -> int:
+    """The source's statistics unless another blend does better. Near a tie, the mix: it hedges between the rest."""
+    best, mixed = max(scores), BLENDS.index(MIXED)
+    if len(scores) > mixed and scores[mixed] > max(scores[0], best - CLEAR_GAIN):
+        return mixed
+    return scores.index(best) if best > scores[0] + CLEAR_GAIN else 0

@@ -36,9 +36,13 @@ def plausibility(probabilities: Tensor, air: Tensor) -> Tensor:
     """For each image, from 0 to 1: how sure a prediction is, and how little tidying it needs. It needs no label."""
     small, inside = F.adaptive_avg_pool2d(torch.cat([probabilities, probabilities * ~air], 1), GRID).split(1, 1)
     masks = tidy_masks(inside > 0.5)
-    return soft_dice(small, masks) * torch.where(are_pairs(masks), 1, 0.8)
+    return soft_dice(small, masks) * pair_factor(masks)
+
+
+def pair_factor(masks: Tensor) -> Tensor:
+    """A penalty for masks that aren't two lungs: one blob over the whole chest is sure, steady and tidy, but wrong."""
+    return torch.where(are_pairs(masks), 1, 0.8)
 
 
 def are_pairs(masks: Tensor) -> Tensor:
-    """For each mask, whether it is two lungs. One blob over the whole chest is sure, steady and tidy, but wrong."""
     return torch.tensor([len(two_largest(mask)) == 2 for mask in masks[:, 0].cpu().numpy()], device=masks.device)
