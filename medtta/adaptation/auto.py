@@ -18,8 +18,7 @@ from medtta.networks.outputs import main_output, plain
 from medtta.prior import outside_body
 from medtta.settings import AutoSettings
 
-MIXED = Blend(scanner=0.35, image=0.35)
-BLENDS = (SOURCE, SCANNER, MIXED, IMAGE)  # Saved states hold an index: only append.
+BLENDS = (SOURCE, SCANNER, Blend(scanner=0.35, image=0.35), IMAGE)  # Saved states hold an index: only append.
 AT_HOME = 0.98
 """Two views of a picture agree this well, in Dice, where a model is at home."""
 ROBUST = 0.9
@@ -108,7 +107,7 @@ class AutoAdapter(Adapter):
         probabilities, air = torch.stack(logits).sigmoid(), outside_body(images)
         scores = torch.stack([plausibility(candidate, air) for candidate in probabilities])
         self.scores.lerp_(scores.reshape(len(self.blends), -1).mean(1).cpu(), share)
-        self.blend.fill_(_best_blend(self.scores.tolist()))
+        self.blend.fill_(int(self.scores.argmax()) if self.scores.max() > self.scores[0] + CLEAR_GAIN else 0)
         set_blend(self.norms, self.blends[self.blend])
         if len(images) < FEWEST_TO_TRAIN or not (self.settings.steps and self.weights):
             return Decision.TOO_FEW
@@ -203,11 +202,3 @@ class AutoAdapter(Adapter):
         done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
         reason = _REASONS[Decision(int(self.decision))]
         return Outcome(bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}).")
-
-
-def _best_blend(scores: list[float]) -> int:
-    """The source's statistics unless another blend does better. Near a tie, the mix: it hedges between the rest."""
-    best, mixed = max(scores), BLENDS.index(MIXED)
-    if len(scores) > mixed and scores[mixed] > max(scores[0], best - CLEAR_GAIN):
-        return mixed
-    return scores.index(best) if best > scores[0] + CLEAR_GAIN else 0
