@@ -4,7 +4,7 @@ import math
 
 from medtta.abstention.evidence import Evidence
 
-WEIGHTS = {"constant": -0.45, "disagreement": 0.81, "doubt": 0.09, "contrast": -0.36, "imbalance": 1.34}
+WEIGHTS = {"constant": -0.4, "disagreement": 0.81, "doubt": 0.08, "contrast": -0.37, "imbalance": 1.42}
 """Of a linear model of log(1 - Dice)."""
 
 

@@ -16,9 +16,6 @@ from medtta.networks.loading import load_model
 from medtta.networks.preprocessing import Preprocessing
 from medtta.prior import unit_range
 
-LEAN = 0.7
-"""Added to the logit: away from home, models miss lung more often than they invent it."""
-
 
 @cache
 def _shipped(device: torch.device) -> tuple[Preprocessing, AdaBNAdapter]:
@@ -33,4 +30,4 @@ def second_opinion(image: Tensor, device: torch.device) -> Tensor:
     part = Exposed.of(image)
     inputs, _ = preprocessing(255 * unit_range(part.cut(image)[0].float()).cpu().numpy())
     logits = Framing(mirror=True).through(adapter.predict, inputs[None].to(device))
-    return part.restore(adapter.head.lung_logit(logits)[0].cpu() + LEAN)
+    return part.restore(adapter.head.lung_logit(logits)[0].cpu())

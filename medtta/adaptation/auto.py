@@ -21,7 +21,7 @@ from medtta.settings import AutoSettings
 BLENDS = (SOURCE, SCANNER, Blend(scanner=0.35, image=0.35), IMAGE)  # Saved states hold an index: only append.
 AT_HOME = 0.98
 """Two views of a picture agree this well, in Dice, where a model is at home."""
-ROBUST = 0.9
+ROBUST = 0.86
 """A model that keeps this Dice under strong perturbation has nothing to gain from self-training."""
 CLEAR_GAIN = 0.005
 FAITHFUL = 0.92
