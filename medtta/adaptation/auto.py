@@ -97,30 +97,28 @@ class AutoAdapter(Adapter):
 
     def _fit(self, images: Tensor) -> Decision:
         share = len(images) / int(self.pictures)
-        logits = self._both_views(images, SOURCE, learn_statistics=True)
-        steady = soft_dice(logits[0] > 0, logits[1] > 0) * pair_factor(logits[0] > 0)
+        candidates = self._both_views(images, SOURCE, learn_statistics=True)
+        steady = soft_dice(candidates[0] > 0.5, candidates[1] > 0.5) * pair_factor(candidates[0] > 0.5)
         self.steadiness.lerp_(steady.mean().cpu(), share)
         if self.steadiness >= AT_HOME:
             return Decision.AT_HOME
 
-        logits += [logit for blend in self.blends[1:] for logit in self._both_views(images, blend)]
-        probabilities, air = torch.stack(logits).sigmoid(), outside_body(images)
-        scores = torch.stack([plausibility(candidate, air) for candidate in probabilities])
+        candidates += [view for blend in self.blends[1:] for view in self._both_views(images, blend)]
+        air = outside_body(images)
+        scores = torch.stack([plausibility(candidate, air) for candidate in candidates])
         self.scores.lerp_(scores.reshape(len(self.blends), -1).mean(1).cpu(), share)
         self.blend.fill_(int(self.scores.argmax()) if self.scores.max() > self.scores[0] + CLEAR_GAIN else 0)
         set_blend(self.norms, self.blends[self.blend])
         if len(images) < FEWEST_TO_TRAIN or not (self.settings.steps and self.weights):
             return Decision.TOO_FEW
 
-        # Each picture's label comes mostly from whichever candidates are most plausible on it.
-        vote = ((scores / 0.03).softmax(0)[..., None, None, None] * probabilities).sum(0) * ~air
-        masks = tidy_masks(vote > LABEL_THRESHOLD, close_dents=True)
-        surest = soft_dice(vote, masks).argsort(descending=True, stable=True)[: len(images) * 7 // 8]
-        surest = surest[are_pairs(masks[surest])]
-        return self._self_train(images[surest], masks[surest]) if len(surest) >= FEWEST_TO_TRAIN else Decision.TOO_FEW
+        surest, masks = _vote(candidates, scores, air)
+        candidates.clear()  # Training needs the memory.
+        return self._self_train(images[surest], masks) if len(surest) >= FEWEST_TO_TRAIN else Decision.TOO_FEW
 
     @torch.no_grad()
     def _both_views(self, images: Tensor, blend: Blend, learn_statistics: bool = False) -> list[Tensor]:
+        """Lung probabilities of the whole pictures, and of the pictures inside a margin."""
         with mixed_precision(images.device):
             if learn_statistics and len(self.blends) > 1:
                 for count, image in enumerate(images.split(1), int(self.pictures) - len(images) + 1):
@@ -131,7 +129,7 @@ class AutoAdapter(Adapter):
                 [self._lung_logit(self.network, image, view) for image in images.split(1)] for view in (WHOLE, SHIFTED)
             ]
         set_blend(self.norms, self.blends[self.blend])
-        return [torch.cat(view) for view in views]
+        return [torch.cat(view).sigmoid_() for view in views]
 
     def _self_train(self, images: Tensor, masks: Tensor) -> Decision:
         held_out = torch.arange(len(images)) % 6 == 2
@@ -202,3 +200,14 @@ class AutoAdapter(Adapter):
         done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
         reason = _REASONS[Decision(int(self.decision))]
         return Outcome(bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}).")
+
+
+def _vote(candidates: list[Tensor], scores: Tensor, air: Tensor) -> tuple[Tensor, Tensor]:
+    """Which pictures to learn from, and their labels. Each comes mostly from the candidates most plausible on it."""
+    weights = (scores / 0.03).softmax(0)[..., None, None, None]
+    each = [(weights[:, index] * torch.stack([it[index] for it in candidates])).sum(0) for index in range(len(air))]
+    vote = torch.stack(each) * ~air
+    masks = tidy_masks(vote > LABEL_THRESHOLD, close_dents=True)
+    surest = soft_dice(vote, masks).argsort(descending=True, stable=True)[: len(air) * 7 // 8]
+    surest = surest[are_pairs(masks[surest])]
+    return surest, masks[surest]

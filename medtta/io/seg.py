@@ -9,6 +9,7 @@ import highdicom as hd
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.codedict import codes
+from scipy import ndimage
 
 from medtta import __version__
 from medtta.io.dicom_header import pixel_spacing, read_dicom, text
@@ -31,7 +32,7 @@ def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool) -> bytes:
         header = read_dicom(file, pixels=False)
     fingerprint = hashlib.sha256(np.packbits(mask).tobytes()).hexdigest()
     source = _source(header, fingerprint)
-    right, left = split_sides(mask)
+    right, left = _sides(mask)
     if source.PatientOrientation[0] == "R":  # Rows run towards the patient's right.
         right, left = left, right
 
@@ -58,6 +59,17 @@ def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool) -> bytes:
     content = io.BytesIO()
     seg.save_as(content)
     return content.getvalue()
+
+
+def _sides(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split a coarse copy, which is far quicker, and give each pixel the nearer side."""
+    step = max(min(mask.shape) // 200, 1)
+    to_first, to_second = (
+        ndimage.distance_transform_edt(~side) if side.any() else np.full(side.shape, np.inf)
+        for side in split_sides(mask[::step, ::step])
+    )
+    is_first = (to_first <= to_second).repeat(step, 1).repeat(step, 0)[: mask.shape[0], : mask.shape[1]]
+    return mask & is_first, mask & ~is_first
 
 
 def _source(header: Dataset, fingerprint: str) -> Dataset:
