@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -64,7 +64,7 @@ def fit_scanner(candidates: Sequence[Entry], todo: Sequence[Entry], worker: Work
         sample: dict[int, torch.Tensor] = {}
         while len(sample) < SAMPLE and len(opened) < len(candidates):
             more = list(worker.read(candidates[len(opened) : len(opened) + SAMPLE - len(sample)]))
-            sample |= {fingerprint(item.image): item.image for item in more if _can_teach(item)}  # type: ignore[union-attr]
+            sample |= {fingerprint(item.image): item.image for item in more if _can_teach(item)}
             opened += more
         _fit(worker.adapter, sample.values())
     _save(worker.adapter, journal, state, sample=sample_name)
@@ -109,7 +109,7 @@ def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worke
     adapter.reset()
     items = list(worker.read(episode))
     if not adapter.online:
-        _fit(adapter, [item.image for item in items if _can_teach(item)])  # type: ignore[union-attr]
+        _fit(adapter, [item.image for item in items if _can_teach(item)])
 
     def records() -> Iterator[Record]:
         for entry, item in zip(episode, items, strict=True):
@@ -135,13 +135,13 @@ def _fit(adapter: Adapter, sample: Iterable[torch.Tensor]) -> None:
         raise MedttaError(f"this model can't be adapted ({one_line(error)}); try another --method") from error
 
 
-def _can_teach(item: Read) -> bool:
+def _can_teach(item: Read) -> TypeGuard[Case]:
     return isinstance(item, Case) and not item.objection
 
 
 def _teach(adapter: Adapter, item: Read, taught: set[int]) -> int:
     """Returns the picture's fingerprint, or 0 if it may not teach or already has."""
-    if not isinstance(item, Case) or item.objection or (lesson := fingerprint(item.image)) in taught:
+    if not _can_teach(item) or (lesson := fingerprint(item.image)) in taught:
         return 0
     taught.add(lesson)
     # A picture that the network can't take gets its row when it is segmented. The outcome counts only real steps.
