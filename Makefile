@@ -13,6 +13,7 @@ lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 stress: .venv/tools
 	$(BIN)/pytest -q -m stress

@@ -11,7 +11,6 @@ from common import TARGETS, Bench, row
 
 import medtta
 from medtta.adaptation import auto, self_training
-from medtta.adaptation.views import soft_dice
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "as shipped": {},
@@ -34,10 +33,10 @@ def scores(bench: Bench, name: str) -> Iterator[list[float]]:
             with ExitStack() as patches:
                 if "patch" in variant:
                     patches.enter_context(patch.object(*variant["patch"]))
-                adapter = medtta.AutoAdapter(model.network, head=model.head, steps=variant.get("steps"))
+                adapter = medtta.AutoAdapter(model.network, classes=model.classes, steps=variant.get("steps"))
                 order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))
                 adapter.fit(images[order[: variant.get("sample", 32)]])
-                masks = torch.cat([model.head.lung_logit(adapter.predict(image)) > 0 for image in images.split(1)])
+                masks = torch.cat([model.classes.lung_logit(adapter.predict(image)) > 0 for image in images.split(1)])
             dice.append(soft_dice(masks & scored, lungs & scored).mean().item())
         row(name, label, *dice, np.mean(dice))
         yield dice

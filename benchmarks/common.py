@@ -16,7 +16,7 @@ from torch.nn import functional as F
 import medtta
 from medtta.io.labels import read_mask
 from medtta.io.radiograph import read_radiograph
-from medtta.networks.loading import Model
+from medtta.models.loading import Model
 
 TARGETS = ("montgomery", "hannover", "guangzhou")
 HOME = "shenzhen_test"

@@ -7,7 +7,7 @@ from PIL import Image
 
 from medtta.abstention.confidence import features
 from medtta.abstention.evidence import gather_evidence
-from medtta.abstention.second_opinion import second_opinion
+from medtta.anatomy.reference import second_opinion
 from medtta.evaluation.measures import normalised_aurc
 from medtta.evaluation.scoring import FAILURE_DICE
 from medtta.io.radiograph import read_radiograph

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 from common import TARGETS, Bench, row
 
+from medtta.imaging.phantoms import chest
 from medtta.synthetic.dicom import save, synthetic_dicom
-from medtta.synthetic.phantoms import chest
 
 MEDTTA = [Path(sys.executable).with_name("medtta")]
 MONAI_LOOP = """

@@ -12,9 +12,10 @@ from torch import Tensor
 
 import medtta
 from medtta.adaptation.methods import make_adapter
-from medtta.adaptation.views import soft_dice
-from medtta.augment import Augment
-from medtta.prior import threshold_prior, unit_range
+from medtta.imaging.augmentation import Augment
+from medtta.imaging.dice import dice
+from medtta.imaging.prior import threshold_prior
+from medtta.imaging.ranges import unit_range
 
 EACH = 1000
 RUNS = [f"stock_batch:{it}" for it in ("none", "adabn", "tent_reference", "tent", "sar", "itta", "auto")]
@@ -43,13 +44,13 @@ if __name__ == "__main__":
     for name, method in (run.split(":") for run in bench.parts(RUNS)):
         model = medtta.load_model(bench.model(name))
         settings = medtta.Settings.load({"method": method} if method == "none" else CONFIGS / f"{method}.yaml")
-        adapter, dice = make_adapter(model.network, model.head, settings), []
+        adapter, dice = make_adapter(model.network, model.classes, settings), []
         for seed, site in enumerate(bench.tensors(site, model) for site in TARGETS):
             if not adapter.online:
                 adapter.reset()
                 adapter.fit(image[0] for _, (image, _) in zip(range(32), stream(site, seed), strict=False))
             for image, labels in stream(site, seed):
-                mask = model.head.lung_logit(adapter(image) if adapter.online else adapter.predict(image)) > 0
+                mask = model.classes.lung_logit(adapter(image) if adapter.online else adapter.predict(image)) > 0
                 if labels is not None:
                     dice.append(soft_dice(mask & labels[:, 1:], labels[:, :1] & labels[:, 1:]).item())
         row(name, method, *np.reshape(dice, (len(TARGETS), 3, -1)).mean(2)[:, ::2].ravel(), np.mean(dice))

@@ -1,23 +1,24 @@
 """Where, and at what precision, networks run."""
 
-from collections.abc import Callable
+import re
 
 import torch
-from torch import Tensor
 
 from medtta.errors import MedttaError
-from medtta.networks.outputs import Head
 
 
 def choose_device(name: str | None) -> torch.device:
     """CUDA where there is one, unless `name` says otherwise."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if name != "cpu" and name.partition(":")[0] != "cuda":
-        raise MedttaError(f"unknown device {name!r}; choose cpu or cuda")
-    if name != "cpu" and not torch.cuda.is_available():
+    if not re.fullmatch("cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise MedttaError(f"unknown device {name!r}; choose cpu, cuda, or one GPU such as cuda:1")
+    device = torch.device(name)
+    if device.type == "cuda" and not torch.cuda.is_available():
         raise MedttaError("device cuda was asked for, but PyTorch finds no GPU; use --device cpu")
-    return torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise MedttaError(f"there is no device {name}: the last GPU is cuda:{torch.cuda.device_count() - 1}")
+    return device
 
 
 def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
@@ -25,13 +26,10 @@ def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocas
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled and native)
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    # Inside a caller's autocast, cached casts would outlive the optimiser's steps.
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled and native, cache_enabled=False)
 
 
-def precision_is_safe(predict: Callable[[Tensor], Tensor], head: Head, example: Tensor) -> bool:
-    """Whether this model's mask in mixed precision is its mask in full precision."""
-    with mixed_precision(example.device):
-        mixed = head.lung_logit(predict(example)) > 0
-    full = head.lung_logit(predict(example)) > 0
-    return bool((mixed != full).sum() <= 0.002 * full.sum())
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -12,8 +12,8 @@ from monai.transforms import Compose, Resize, ScaleIntensity
 from PIL import Image
 from torch import nn
 
+from medtta.imaging.phantoms import chest
 from medtta.synthetic.dicom import save, synthetic_dicom
-from medtta.synthetic.phantoms import chest
 
 ROOT = Path(__file__).parents[1]
 SHAPE = (160, 128)

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 import medtta
-from medtta.synthetic.phantoms import chest, lateral_chest, limb
+from medtta.imaging.phantoms import chest, lateral_chest, limb
 
 ODD = {
     "blank": np.zeros_like,

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 import medtta
 from medtta.adaptation import auto
-from medtta.prior import unit_range
-from medtta.synthetic.phantoms import chest
+from medtta.imaging.phantoms import chest
+from medtta.imaging.ranges import unit_range
 
 
 def phantoms(seeds):

@@ -3,7 +3,7 @@ import pytest
 from helpers import write_export
 
 import medtta
-from medtta.abstention.calibration import choose_threshold, labels_needed
+from medtta.evaluation.calibration import choose_threshold, labels_needed
 
 
 @pytest.mark.parametrize("count", [100, 400])

@@ -6,14 +6,14 @@ import math
 import pytest
 import torch
 from helpers import NETWORKS, network, pictures
+from medtta.training.steps import descend, itta_losses, misalignment
 from torch import nn
 from torch.nn import functional as F
 
 import medtta
 from medtta.adaptation.adabn import NothingToAdapt
+from medtta.models.outputs import OutputClasses, main_output
 from medtta.networks.itta import LearnedLoss, encoder_blocks
-from medtta.networks.outputs import Head, main_output
-from medtta.training.steps import descend, itta_losses, misalignment
 
 NAIVE = {"statistics": "image", "reliable_only": False, "balanced": False, "guide": False, "restore": 0}
 ADAPTERS = {
@@ -254,7 +254,7 @@ def test_training_f_w_aligns_the_gradients():
 def test_sigmoid_channels_each_have_an_entropy_of_their_own():
     net, image, values = tiny(2), pictures(1), start()
     adapter = medtta.SARAdapter(
-        net, head=Head(sigmoid=True), rho=0, learning_rate=1, frozen_top=0, collapse_dice=0, **NAIVE
+        net, classes=OutputClasses(sigmoid=True), rho=0, learning_rate=1, frozen_top=0, collapse_dice=0, **NAIVE
     )
     adapter.learn(image)
     (gradient,) = torch.autograd.grad(pixel_entropy(with_affine(net, image, values).transpose(0, 1)).mean(), values)

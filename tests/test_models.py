@@ -196,7 +196,7 @@ def test_rgb_input_named_channels_and_sliding_windows(tmp_path):
     sizes = set()
     model.network.network.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[1:]))
     model.network(model.example)
-    assert model.head.lungs == (2, 3) and sizes == {(3, 32, 32)}
+    assert model.classes.lungs == (2, 3) and sizes == {(3, 32, 32)}
 
 
 def test_weights_load_strictly_and_as_tensors_only(tmp_path):

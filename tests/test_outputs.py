@@ -10,7 +10,7 @@ import SimpleITK
 from helpers import by_file, dice, mask_of, program, write_chest, write_png
 
 import medtta
-from medtta.synthetic.phantoms import chest
+from medtta.imaging.phantoms import chest
 
 AFFINE = np.array([[0, 2.0, 0, 5], [-3, 0, 0, 7], [0, 0, 1, 0], [0, 0, 0, 1]])
 

@@ -10,8 +10,8 @@ from pydicom import Dataset, dcmwrite, uid
 from pydicom.encaps import encapsulate
 
 import medtta
+from medtta.imaging.phantoms import chest
 from medtta.synthetic.dicom import save, synthetic_dicom
-from medtta.synthetic.phantoms import chest
 
 PICTURE = chest(7, (301, 250))[0]
 PICTURE[:2, :2], PICTURE[-2:, :2] = 0, 1

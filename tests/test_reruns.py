@@ -16,8 +16,8 @@ from helpers import by_file, outputs, write_chest, write_export
 from PIL import Image
 
 import medtta
-from medtta.io.folders import claim_folder
 from medtta.pipeline import worker
+from medtta.store.folders import claim_folder
 
 
 def stamps(folder):

@@ -7,7 +7,7 @@ from helpers import ROOT, SMALL, by_file, mask_of, network, outputs, write_chest
 from scipy import ndimage
 
 import medtta
-from medtta.io.folders import claim_folder
+from medtta.store.folders import claim_folder
 
 
 def learned(state):

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.prior import threshold_prior
-from medtta.sides import split_sides, two_largest
+from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.imaging.prior import threshold_prior
+from medtta.imaging.sides import split_sides, two_largest
 
 GRID = 128
-UNCERTAIN_LOGIT = 2.4501
-"""Nearer to zero than this, a pixel's entropy is 0.4 ln 2 or more."""
 PLACES = [f"{side} {part}" for side in ("right", "left") for part in ("apex", "middle zone", "base")]
 
 

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from medtta.abstention.confidence import expected_dice
-from medtta.abstention.evidence import Evidence
+from medtta.abstention.evidence import Evidence, gather_evidence
+from medtta.anatomy.reference import Findings
 
 IMPLAUSIBLE = 0.5
 """The most confidence that an implausible mask can have. It lies under every threshold that can be set."""
@@ -19,10 +22,11 @@ class Verdict:
     reliable_ratio: float
 
 
-def judge(evidence: Evidence, objection: str, threshold: float) -> Verdict:
-    """`objection` is the view check's; empty for an upright frontal chest."""
-    confidence = 0.0 if objection or not evidence.lungs else expected_dice(evidence)
-    reasons = [objection] if objection else _impossible(evidence)
+def judge(lung_logit: Tensor, picture: Tensor, findings: Findings, threshold: float) -> Verdict:
+    """On a (1, H, W) logit that covers the upright picture."""
+    evidence, refusal = gather_evidence(lung_logit, picture, findings.lungs), findings.refusal
+    confidence = 0.0 if refusal or not evidence.lungs else expected_dice(evidence)
+    reasons = [refusal] if refusal else _impossible(evidence)
     confidence = round(min(confidence, IMPLAUSIBLE) if reasons else confidence, 6)
     if confidence < threshold and not reasons:
         reasons = [*_doubts(evidence), f"expected Dice {confidence:.3f} is under {threshold:g}"]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from medtta.adaptation.base import SAMPLE, Adapter, Outcome
+from medtta.adaptation.base import SAMPLE, Adapter
 from medtta.adaptation.norms import IMAGE, SCANNER, Blend, BlendedNorm, make_adaptable, set_blend
 from medtta.settings import AdaBNSettings
 
@@ -30,10 +30,10 @@ class AdaBNAdapter(Adapter):
         blended = Blend(self.settings.scanner_share, self.settings.image_share)
         self.blend = {"image": IMAGE, "scanner": SCANNER, "blend": blended}[self.settings.statistics]
         set_blend(self.norms, self.blend)
-        if lack := self.lack():
-            warnings.warn(lack, NothingToAdapt, stacklevel=3)
+        if missing := self.missing_layers():
+            warnings.warn(missing, NothingToAdapt, stacklevel=3)
 
-    def lack(self) -> str:
+    def missing_layers(self) -> str:
         return "" if self.batch_norms else "Nothing to adapt: AdaBN needs BatchNorm, and this model has none."
 
     def update(self, images: Tensor) -> None:
@@ -56,8 +56,8 @@ class AdaBNAdapter(Adapter):
     def wants_more(self) -> bool:
         return bool(self.batch_norms and self.blend.scanner and self.pictures < SAMPLE)
 
-    def outcome(self) -> Outcome:
-        if self.lack() or not (self.blend.image or self.pictures):
-            return Outcome(False, self.lack() or "Not adapted: no frontal chest to learn from.")
+    def summary(self) -> tuple[bool, str]:
+        if self.missing_layers() or not (self.blend.image or self.pictures):
+            return False, self.missing_layers() or "Not adapted: no frontal chest to learn from."
         learned = f", from {int(self.pictures)} radiographs" if self.blend.scanner else ""
-        return Outcome(True, f"AdaBN with {self.blend}{learned}.")
+        return True, f"AdaBN with {self.blend}{learned}."

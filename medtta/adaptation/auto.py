@@ -7,15 +7,16 @@ from enum import IntEnum
 import torch
 from torch import Tensor, nn
 
-from medtta.adaptation.base import SAMPLE, Adapter, Outcome, distinct, learning
+from medtta.adaptation.base import SAMPLE, Adapter, distinct, learning
 from medtta.adaptation.norms import IMAGE, SCANNER, SOURCE, Blend, BlendedNorm, make_adaptable, set_blend
 from medtta.adaptation.self_training import robustness, self_train
-from medtta.adaptation.tidy import are_pairs, pair_factor, plausibility, tidy_masks
-from medtta.adaptation.views import MIRRORED, SHIFTED, WHOLE, Framing, soft_dice
-from medtta.borders import Exposed
+from medtta.anatomy.post_processing import are_pairs, pair_factor, plausibility, post_process
 from medtta.devices import mixed_precision
-from medtta.networks.outputs import main_output, plain
-from medtta.prior import outside_body
+from medtta.imaging.dice import dice
+from medtta.imaging.field_of_view import FieldOfView
+from medtta.imaging.prior import outside_body
+from medtta.imaging.test_time_augmentation import MIRRORED, SHIFTED, WHOLE, Framing
+from medtta.models.outputs import main_output, plain
 from medtta.settings import AutoSettings
 
 BLENDS = (SOURCE, SCANNER, Blend(scanner=0.35, image=0.35), IMAGE)  # Saved states hold an index: only append.
@@ -89,7 +90,7 @@ class AutoAdapter(Adapter):
             return
         with learning():
             size = new[0][1].shape[-2:]
-            images = torch.stack([Exposed.of(image).enlarge(image.detach().clone(), size) for _, image in new])
+            images = torch.stack([FieldOfView.of(image).enlarge(image.detach().clone(), size) for _, image in new])
             self.learned[int(self.pictures) : int(self.pictures) + len(new)] = torch.tensor([key for key, _ in new])
             self.pictures += len(new)
             decision = self._fit(images)
@@ -98,7 +99,7 @@ class AutoAdapter(Adapter):
     def _fit(self, images: Tensor) -> Decision:
         share = len(images) / int(self.pictures)
         candidates = self._both_views(images, SOURCE, learn_statistics=True)
-        steady = soft_dice(candidates[0] > 0.5, candidates[1] > 0.5) * pair_factor(candidates[0] > 0.5)
+        steady = dice(candidates[0] > 0.5, candidates[1] > 0.5)[:, 0] * pair_factor(candidates[0] > 0.5)
         self.steadiness.lerp_(steady.mean().cpu(), share)
         if self.steadiness >= AT_HOME:
             return Decision.AT_HOME
@@ -146,9 +147,7 @@ class AutoAdapter(Adapter):
         steps = max(round(self.settings.steps * min(len(images) / 16, 1)), 1)
         kept = [weight.clone() for weight in self.weights]
         self_train(student, self.weights, images[~held_out], masks[~held_out], steps, self.seed + int(self.pictures))
-        clean = [
-            soft_dice(tidy_masks(predict(trial[0]) > 0), trial[1]).median().item() for predict in (anchor, student)
-        ]
+        clean = [dice(post_process(predict(trial[0]) > 0), trial[1]).median().item() for predict in (anchor, student)]
         if robustness(student, *trial) > before + CLEAR_GAIN and clean[1] >= min(clean[0], FAITHFUL):
             self.steps += steps
             return Decision.SELF_TRAINED
@@ -157,49 +156,49 @@ class AutoAdapter(Adapter):
         return Decision.NO_BETTER
 
     def _lung_logit(self, network: nn.Module, images: Tensor, view: Framing = WHOLE) -> Tensor:
-        return view.through(lambda seen: self.head.lung_logit(main_output(network(seen), seen.shape[-2:])), images)
+        return view.through(lambda seen: self.classes.lung_logit(main_output(network(seen), seen.shape[-2:])), images)
 
     # Applying
 
     @torch.no_grad()
     def predict(self, images: Tensor) -> Tensor:
         images, size = plain(images), images.shape[-2:]
-        parts = [Exposed.of(image) for image in images]
+        parts = [FieldOfView.of(image) for image in images]
         images = torch.stack([part.enlarge(image, size) for part, image in zip(parts, images, strict=True)])
         logits = main_output((self.student if self.steps else self.network)(images), size)
-        views = self.head.lung_logit(logits), self._lung_logit(self.network, images, SHIFTED)
+        views = self.classes.lung_logit(logits), self._lung_logit(self.network, images, SHIFTED)
         lungs = [self._merge(*one) for one in zip(*(batch.split(1) for batch in (images, *views)), strict=True)]
         logits, wanted = (
             torch.stack([part.restore(one) for part, one in zip(parts, batch, strict=True)])
             for batch in (logits, torch.cat(lungs))
         )
-        return self.head.with_lung_logit(logits, wanted)
+        return self.classes.with_lung_logit(logits, wanted)
 
     def _merge(self, image: Tensor, first: Tensor, second: Tensor) -> Tensor:
         """One picture's lung logit from its two views."""
         inside = ~outside_body(image)
-        in_doubt = bool(soft_dice((first > 0) & inside, (second > 0) & inside) < AT_HOME)
+        in_doubt = bool(dice((first > 0) & inside, (second > 0) & inside) < AT_HOME)
         views = [first, second]
         if in_doubt and self.steps:  # Worth a third view, and a firmer hand. The student keeps half of the vote.
             views += [first, self._lung_logit(self.network, image, MIRRORED)]
         elif in_doubt:  # Untrained, the student is the source with the image's own statistics.
             views += [self._lung_logit(self.student, image, MIRRORED)]
         logit = (torch.stack(views).sigmoid().mean(0) * inside).logit(1e-6) + LEAN * (1 + in_doubt)
-        mask = tidy_masks(logit > 0, close_dents=in_doubt)
+        mask = post_process(logit > 0, close_dents=in_doubt)
         return torch.where(mask == (logit > 0), logit, mask.float() - 0.5)  # What tidying changed is uncertain.
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         super().load_state(state)
         set_blend(self.norms, self.blends[self.blend])
 
-    def outcome(self) -> Outcome:
+    def summary(self) -> tuple[bool, str]:
         if not self.pictures:
-            return Outcome(False, "Not adapted: no frontal chest to learn from.")
+            return False, "Not adapted: no frontal chest to learn from."
         changes = [f"self-trained for {int(self.steps)} steps"] if self.steps else []
         changes += [f"uses {self.blends[self.blend]}"] if self.blend else []
         done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
         reason = _REASONS[Decision(int(self.decision))]
-        return Outcome(bool(changes), f"{done}: {reason} (sample of {int(self.pictures)}).")
+        return bool(changes), f"{done}: {reason} (sample of {int(self.pictures)})."
 
 
 def _vote(candidates: list[Tensor], scores: Tensor, air: Tensor) -> tuple[Tensor, Tensor]:
@@ -207,7 +206,7 @@ def _vote(candidates: list[Tensor], scores: Tensor, air: Tensor) -> tuple[Tensor
     weights = (scores / 0.03).softmax(0)[..., None, None, None]
     each = [(weights[:, index] * torch.stack([it[index] for it in candidates])).sum(0) for index in range(len(air))]
     vote = torch.stack(each) * ~air
-    masks = tidy_masks(vote > LABEL_THRESHOLD, close_dents=True)
-    surest = soft_dice(vote, masks).argsort(descending=True, stable=True)[: len(air) * 7 // 8]
+    masks = post_process(vote > LABEL_THRESHOLD, close_dents=True)
+    surest = dice(vote, masks)[:, 0].argsort(descending=True, stable=True)[: len(air) * 7 // 8]
     surest = surest[are_pairs(masks[surest])]
     return surest, masks[surest]

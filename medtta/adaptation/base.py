@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from medtta.configuration import Section
-from medtta.networks.outputs import Head, main_output, plain
-from medtta.networks.speed import frozen_copy
+from medtta.models.frozen import frozen_copy
+from medtta.models.outputs import OutputClasses, main_output, plain
+from medtta.settings.section import Section
 
 SAMPLE = 32
 """How many of a scanner's radiographs the methods that fit, then apply, learn from."""
@@ -24,6 +24,8 @@ class Outcome:
     adapted: bool
     account: str
     """What was done and why, in a sentence or two."""
+    radiographs: int = 0
+    """How many were learned from."""
 
 
 class Adapter:
@@ -32,7 +34,7 @@ class Adapter:
     Args:
         network: any 2D segmentation network. It is copied, never changed.
         settings: the method's settings; keyword arguments override them.
-        head: what the output channels mean.
+        classes: what the output channels mean.
 
     Example:
         >>> adapter = EntropyAdapter(network, learning_rate=1e-3)
@@ -48,12 +50,12 @@ class Adapter:
         network: nn.Module,
         settings: Section | Mapping[str, Any] | None = None,
         *,
-        head: Head | None = None,
+        classes: OutputClasses | None = None,
         seed: int = 0,
         **overrides: Any,
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
-        self.head, self.seed = head or Head(), seed
+        self.classes, self.seed = classes or OutputClasses(), seed
         self.optimizer: torch.optim.Optimizer | None = None
         self.waiting: list[Tensor] = []
         """Pictures held until there are enough to learn from. They are not part of the state."""
@@ -90,7 +92,7 @@ class Adapter:
         return False
 
     def outcome(self) -> Outcome:
-        return Outcome(False, "Not adapted: the method is none.")
+        return Outcome(*self.summary(), int(self.pictures))
 
     def state(self) -> State:
         """All that differs from a new adapter. It holds no pixels."""
@@ -126,6 +128,10 @@ class Adapter:
     def update(self, images: Tensor) -> None:
         """One round of learning, with gradients on."""
 
+    def summary(self) -> tuple[bool, str]:
+        """Whether the model is adapted, and how."""
+        return False, "Not adapted: the method is none."
+
     def forward(self, images: Tensor) -> Tensor:
         return main_output(self.network(images), images.shape[-2:])
 
@@ -134,7 +140,7 @@ class Adapter:
         self._live[name], self._start[name] = live, live.detach().clone()
         return live
 
-    def train(self, parameters: Mapping[str, Tensor]) -> None:
+    def register_parameters(self, parameters: Mapping[str, Tensor]) -> None:
         self._trained = {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
 
     def gradients(self, loss: Tensor) -> list[Tensor] | None:
@@ -154,7 +160,10 @@ class Adapter:
 
 @contextmanager
 def learning() -> Iterator[None]:
-    with torch.inference_mode(False), torch.enable_grad():
+    """Gradients on and full precision, whatever the caller has set."""
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as autocasts:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            autocasts.enter_context(torch.autocast(device, enabled=False))
         yield
 
 

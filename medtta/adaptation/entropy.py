@@ -6,34 +6,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.networks.outputs import Head
-from medtta.prior import outside_body, threshold_prior
+from medtta.imaging.entropy import entropy, reliable_entropy
+from medtta.imaging.prior import outside_body, threshold_prior
+from medtta.models.outputs import OutputClasses
 from medtta.settings import EntropySettings
-
-MARGIN = 0.4
-"""E0 is this share of ln C, the highest entropy there can be (EATA, Niu et al., ICML 2022)."""
-
-
-def entropy(class_logits: Tensor) -> Tensor:
-    """Shannon entropy of each pixel: (N, C, H, W) to (N, 1, H, W)."""
-    log_probabilities = class_logits.log_softmax(1)
-    return -(log_probabilities.exp() * log_probabilities).sum(1, keepdim=True)
 
 
 class EntropyLoss:
     """The loss on one batch of images. Each further call keeps only pixels that the last one kept, as SAR needs."""
 
-    def __init__(self, images: Tensor, head: Head, settings: EntropySettings) -> None:
-        self.head, self.settings = head, settings
+    def __init__(self, images: Tensor, classes: OutputClasses, settings: EntropySettings) -> None:
+        self.classes, self.settings = classes, settings
         self.kept: Tensor | None = None
         if settings.guide:
             self.dark, self.air = threshold_prior(images) > 0.5, outside_body(images)
 
     def __call__(self, logits: Tensor) -> Tensor | None:
         """None when no pixel is left to learn from."""
-        settings, classes, lung_logit = self.settings, self.head.classes(logits), self.head.lung_logit(logits)
+        settings, classes, lung_logit = self.settings, self.classes.as_softmax(logits), self.classes.lung_logit(logits)
         pixel_entropy = entropy(classes).view(len(logits), -1, *logits.shape[-2:])
-        margin, is_lung = MARGIN * math.log(classes.shape[1]), (lung_logit > 0).expand_as(pixel_entropy)
+        margin, is_lung = reliable_entropy(classes.shape[1]), (lung_logit > 0).expand_as(pixel_entropy)
 
         kept = pixel_entropy < (margin if settings.reliable_only else math.inf)
         if settings.guide:  # Lung in the air, or background where the prior sees lung, must not grow surer.

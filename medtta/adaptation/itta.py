@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from medtta.adaptation.base import Adapter, Outcome, State, learning
+from medtta.adaptation.base import Adapter, State, learning
 from medtta.networks.itta import AdaptiveBlock, LearnedLoss, after, consistency_loss, encoder_blocks, two_styles
 from medtta.settings import ITTASettings
 
@@ -32,7 +32,7 @@ class ITTAAdapter(Adapter):
             self.encoder = [module for module, _ in found]
             self.blocks = [AdaptiveBlock(channels).to(images.device) for _, channels in found]
             parameters = dict(nn.ModuleList(self.blocks).named_parameters("blocks"))
-            self.train(parameters)
+            self.register_parameters(parameters)
         self.load_state(self._early_state)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -69,8 +69,8 @@ class ITTAAdapter(Adapter):
         self._early_state = {} if self.blocks else dict(state)
         super().load_state(state)
 
-    def outcome(self) -> Outcome:
+    def summary(self) -> tuple[bool, str]:
         variant = "with the model's learned loss f_w" if self.learned else "in the variant without f_w"
         if not self.steps:
-            return Outcome(False, "Not adapted: ITTA found no frontal chest to learn from, or no encoder to adapt.")
-        return Outcome(True, f"{int(self.steps)} steps on ITTA's adaptive blocks, {variant}.")
+            return False, "Not adapted: ITTA found no frontal chest to learn from, or no encoder to adapt."
+        return True, f"{int(self.steps)} steps on ITTA's adaptive blocks, {variant}."

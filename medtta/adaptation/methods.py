@@ -8,7 +8,7 @@ from medtta.adaptation.base import Adapter
 from medtta.adaptation.itta import ITTAAdapter
 from medtta.adaptation.sar import SARAdapter
 from medtta.adaptation.tent import EntropyAdapter
-from medtta.networks.outputs import Head
+from medtta.models.outputs import OutputClasses
 from medtta.settings import Settings
 
 METHODS: dict[str, type[Adapter]] = {
@@ -21,5 +21,5 @@ METHODS: dict[str, type[Adapter]] = {
 }
 
 
-def make_adapter(network: nn.Module, head: Head, settings: Settings) -> Adapter:
-    return METHODS[settings.method](network, settings.for_method, head=head, seed=settings.seed)
+def make_adapter(network: nn.Module, classes: OutputClasses, settings: Settings) -> Adapter:
+    return METHODS[settings.method](network, settings.for_method, classes=classes, seed=settings.seed)

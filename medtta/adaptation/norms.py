@@ -6,9 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.modules.batchnorm import _NormBase
 
-from medtta.networks.speed import per_image_norm
+from medtta.models.frozen import per_image_norm
+
+Norm = (
+    nn.BatchNorm1d
+    | nn.BatchNorm2d
+    | nn.SyncBatchNorm
+    | nn.InstanceNorm1d
+    | nn.InstanceNorm2d
+    | nn.GroupNorm
+    | nn.LayerNorm
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ def make_adaptable(network: nn.Module) -> list[nn.Module]:
     like = next(network.parameters(), torch.zeros(()))
     layers: dict[nn.Module, nn.Module] = {}
     for name, module in list(network.named_modules(remove_duplicate=False)):
-        if isinstance(module, _NormBase | nn.GroupNorm | nn.LayerNorm) and module not in layers:
+        if isinstance(module, Norm) and module not in layers:
             _add_scale_and_shift(module, like)
             is_plain = type(module) in (nn.BatchNorm2d, nn.SyncBatchNorm) and module.track_running_stats
             layers[module] = BlendedNorm(module) if is_plain else module  # type: ignore[arg-type]
@@ -115,7 +124,7 @@ def make_adaptable(network: nn.Module) -> list[nn.Module]:
     return list(layers.values())
 
 
-def _add_scale_and_shift(norm: _NormBase | nn.GroupNorm | nn.LayerNorm, like: Tensor) -> None:
+def _add_scale_and_shift(norm: Norm, like: Tensor) -> None:
     if isinstance(norm, nn.LayerNorm):
         shape = norm.normalized_shape
     else:

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from medtta.adaptation.base import Outcome
 from medtta.adaptation.entropy import EntropyLoss
 from medtta.adaptation.tent import EntropyAdapter
-from medtta.adaptation.views import soft_dice
+from medtta.imaging.dice import dice
 from medtta.settings import SARSettings
 
 MOMENTUM = 0.9
@@ -36,9 +35,9 @@ class SARAdapter(EntropyAdapter):
         return torch.optim.SGD(parameters, self.settings.learning_rate, MOMENTUM)
 
     def update(self, images: Tensor) -> None:
-        if self.lack():
+        if self.missing_layers():
             return
-        loss = EntropyLoss(images, self.head, self.settings)
+        loss = EntropyLoss(images, self.classes, self.settings)
         with self.averaging(images):
             logits = self.forward(images)
         if (first := loss(logits)) is not None and (gradients := self.gradients(first)):
@@ -68,13 +67,12 @@ class SARAdapter(EntropyAdapter):
     @torch.no_grad()
     def watch_for_collapse(self, images: Tensor, logits: Tensor) -> None:
         with self.moved_to([self._start[name] for name in self._trained]):
-            source, adapted = self.head.lung_logit(self.forward(images)) > 0, self.head.lung_logit(logits) > 0
-        dice = soft_dice(source, adapted).mean().cpu() if (source | adapted).any() else torch.ones(())
-        self.running_dice.lerp_(dice, 1 - SMOOTHING)
+            source, adapted = self.classes.lung_logit(self.forward(images)) > 0, self.classes.lung_logit(logits) > 0
+        self.running_dice.lerp_(dice(source, adapted).mean().cpu(), 1 - SMOOTHING)
         if self.running_dice < self.settings.collapse_dice:
             self.load_state({"resets": self.resets + 1})
 
-    def outcome(self) -> Outcome:
-        outcome = super().outcome()
+    def summary(self) -> tuple[bool, str]:
+        adapted, account = super().summary()
         resets = f" Resets after a collapse: {int(self.resets)}; the counts are since the last." if self.resets else ""
-        return Outcome(outcome.adapted, outcome.account.replace("of entropy", "of sharpness-aware entropy") + resets)
+        return adapted, account.replace("of entropy", "of sharpness-aware entropy") + resets

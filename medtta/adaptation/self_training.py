@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.adaptation.views import soft_dice
-from medtta.augment import Augment
 from medtta.devices import mixed_precision
-from medtta.prior import unit_range
+from medtta.imaging.augmentation import Augment
+from medtta.imaging.dice import dice
+from medtta.imaging.ranges import unit_range
 
 BATCH = 4
 LEARNING_RATE = 1.5e-3
@@ -33,7 +33,7 @@ def robustness(predict: LungLogit, images: Tensor, masks: Tensor, seed: int) -> 
     """Mean Dice on a fixed set of perturbed copies."""
     chosen, augment = torch.arange(TRIALS) % len(images), Augment(seed)
     batches = (perturbed(images[batch], masks[batch], augment) for batch in chosen.split(BATCH))
-    return float(torch.cat([soft_dice(predict(inputs) > 0, wanted) for inputs, wanted in batches]).mean())
+    return float(torch.cat([dice(predict(inputs) > 0, wanted) for inputs, wanted in batches]).mean())
 
 
 def self_train(
@@ -48,7 +48,7 @@ def self_train(
         inputs, wanted = perturbed(images[chosen], masks[chosen], augment)
         with mixed_precision(images.device):
             logit = predict(inputs)
-        (F.binary_cross_entropy_with_logits(logit, wanted) - soft_dice(logit.sigmoid(), wanted).mean()).backward()
+        (F.binary_cross_entropy_with_logits(logit, wanted) - dice(logit.sigmoid(), wanted).mean()).backward()
         optimizer.step()
         optimizer.zero_grad()
         for mean, weight in zip(average, weights, strict=True):

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from medtta.adaptation.adabn import AdaBNAdapter
-from medtta.adaptation.base import Outcome
 from medtta.adaptation.entropy import EntropyLoss
 from medtta.settings import EntropySettings
 
@@ -20,7 +19,7 @@ class EntropyAdapter(AdaBNAdapter):
         chosen = set(self.layers_to_train())
         named = ((name, layer) for name, layer in self.network.named_modules() if layer in chosen)
         parameters = {f"{name}.{part}": getattr(layer, part) for name, layer in named for part in ("weight", "bias")}
-        self.train(parameters)
+        self.register_parameters(parameters)
         self.optimizer = self.make_optimizer(list(parameters.values())) if parameters else None
 
     def layers_to_train(self) -> list[nn.Module]:
@@ -29,15 +28,15 @@ class EntropyAdapter(AdaBNAdapter):
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return torch.optim.Adam(parameters, self.settings.learning_rate, fused=True)
 
-    def lack(self) -> str:
+    def missing_layers(self) -> str:
         return "" if self.norms else "Nothing to adapt: this model has no normalisation layers."
 
     def update(self, images: Tensor) -> None:
-        if self.lack():
+        if self.missing_layers():
             return
         with self.averaging(images):
             logits = self.forward(images)
-        loss = EntropyLoss(images, self.head, self.settings)(logits)
+        loss = EntropyLoss(images, self.classes, self.settings)(logits)
         if loss is not None and self.gradients(loss):
             self.step()
 
@@ -56,9 +55,9 @@ class EntropyAdapter(AdaBNAdapter):
             back = torch.rand(parameter.shape, generator=generator) < self.settings.restore
             parameter.copy_(torch.where(back.to(parameter.device), self._start[name], parameter))
 
-    def outcome(self) -> Outcome:
-        if self.lack():
-            return Outcome(False, self.lack())
+    def summary(self) -> tuple[bool, str]:
+        if self.missing_layers():
+            return False, self.missing_layers()
         statistics = f", with {self.blend}" if self.batch_norms else ""
         account = f"{int(self.steps)} steps of entropy minimisation on {int(self.pictures)} radiographs{statistics}."
-        return Outcome(bool(self.steps or self.batch_norms), account)
+        return bool(self.steps or self.batch_norms), account

@@ -156,18 +156,18 @@ def calibrate(
 @app.command()
 def train(
     config: Annotated[Path, Option(help="A YAML recipe.")],
-    images: Annotated[Path, Option(help="A folder of radiographs.")],
-    labels: Labels,
     out: Annotated[Path, Option(help="The bundle to write. The same command resumes it.")],
+    images: Annotated[Path | None, Option(help="A folder of radiographs.")] = None,
+    labels: Annotated[Path | None, Option(help="Their lung masks.")] = None,
+    data: Annotated[Path | None, Option(help="Instead, the folder of the sets that the recipe lists.")] = None,
+    teacher: Annotated[Path | None, Option(help="A bundle that labels whatever is unlabelled.")] = None,
     val_images: Annotated[Path | None, Option(help="Radiographs to choose the best epoch on.")] = None,
     val_labels: Annotated[Path | None, Option(help="Their lung masks.")] = None,
     device: Device = None,
 ) -> None:
     """Train a source model, as a bundle that --model takes."""
-    validation = {"val_images": val_images, "val_labels": val_labels}
-    result = medtta.train(
-        config, images=images, labels=labels, out=out, device=device, on_epoch=display.show_epoch, **validation
-    )
+    sets = {"images": images, "labels": labels, "data": data, "val_images": val_images, "val_labels": val_labels}
+    result = medtta.train(config, out=out, teacher=teacher, device=device, on_epoch=display.show_epoch, **sets)
     display.line(f"Chose epoch {result.chosen.number}. Use it with --model {out}")
 
 

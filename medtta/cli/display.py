@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from medtta.io.text import printable
 
 if TYPE_CHECKING:
-    from medtta.abstention.calibration import Calibration
-    from medtta.adaptation.state import ScannerState
+    from medtta.evaluation.calibration import Calibration
     from medtta.evaluation.compare import Comparison
     from medtta.evaluation.evaluate import Evaluation
     from medtta.evaluation.scoring import LabelProblem
-    from medtta.pipeline.results import Flag, Result, Run
     from medtta.pipeline.scan import Scan
+    from medtta.store.results import Flag, Result, Run
+    from medtta.store.state_file import ScannerState
     from medtta.training.trainer import Epoch
 
 MOST_LINES = 12

@@ -17,20 +17,20 @@ from medtta.evaluation.plot import plot_dice
 from medtta.evaluation.scoring import LabelProblem, Score, score_run
 from medtta.io.atomic import write_atomically
 from medtta.io.decoders import Decoders
-from medtta.io.folders import claim_folder
 from medtta.io.inventory import Entry
 from medtta.io.labels import match_labels
 from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
-from medtta.networks.loading import ModelSource, load_model
-from medtta.networks.preprocessing import Step
+from medtta.models.loading import ModelSource, load_model
+from medtta.models.preprocessing import Step
 from medtta.pipeline.local import run_locally, worker_count
-from medtta.pipeline.results import Run, write_rows
-from medtta.pipeline.run import Progress, carry_out
+from medtta.pipeline.run import Progress, execute_run
 from medtta.pipeline.scan import Config, survey_for_run
 from medtta.pipeline.tasks import Task
 from medtta.pipeline.worker import Decode, Job, Worker, decoding
 from medtta.settings import Settings
+from medtta.store.folders import claim_folder
+from medtta.store.results import Run, write_rows
 
 MEAN = "mean of scanners"
 
@@ -94,7 +94,7 @@ def compare(
         shutil.rmtree(out / ".decoded", ignore_errors=True)  # Only what this call wrote is ever unpickled.
         try:
             for settings in each:
-                run = carry_out(
+                run = execute_run(
                     survey,
                     out / settings.method,
                     loaded,
@@ -133,18 +133,24 @@ def _cached(decode: Decode, folder: Path) -> Decode:
 
 
 def _rows(run: Run, scores: Sequence[Score], baseline: dict[str, float]) -> Iterator[MethodScore]:
-    pairs = defaultdict(list)
+    """A row for each scanner, then one for their mean."""
+    dice, gains = defaultdict(list), defaultdict(list)
     for score in scores:
         if score.file in baseline:
-            pairs[score.scanner].append((score.dice, score.dice - baseline[score.file]))
-    adapted = {summary.scanner: summary.adapted for summary in run.scanners}
-    for name, scanners in [*((scanner, [scanner]) for scanner in sorted(pairs)), (MEAN, list(pairs))]:
-        dice, gains = ([np.array(pairs[scanner])[:, column] for scanner in scanners] for column in (0, 1))
-        figures = [
-            value
-            for groups in (dice, gains)
-            for value in (float(np.mean([it.mean() for it in groups])), *interval(*groups))
-        ]
-        yield MethodScore(
-            run.method, name, sum(map(len, dice)), any(adapted[scanner] for scanner in scanners), *figures
-        )
+            dice[score.scanner].append(score.dice)
+            gains[score.scanner].append(score.dice - baseline[score.file])
+    adapted = {summary.scanner for summary in run.scanners if summary.adapted}
+
+    def row(name: str, scanners: list[str]) -> MethodScore:
+        count = sum(len(dice[scanner]) for scanner in scanners)
+        dice_figures = _mean_and_interval([dice[scanner] for scanner in scanners])
+        gain_figures = _mean_and_interval([gains[scanner] for scanner in scanners])
+        return MethodScore(run.method, name, count, not adapted.isdisjoint(scanners), *dice_figures, *gain_figures)
+
+    yield from (row(scanner, [scanner]) for scanner in sorted(dice))
+    yield row(MEAN, sorted(dice))
+
+
+def _mean_and_interval(groups: list[list[float]]) -> tuple[float, float, float]:
+    """Each group counts the same, whatever its size."""
+    return float(np.mean([np.mean(group) for group in groups])), *interval(*map(np.array, groups))

@@ -11,9 +11,9 @@ import numpy as np
 from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
 from medtta.evaluation.scoring import FAILURE_DICE, LabelProblem, Score, score_run
 from medtta.io.atomic import write_atomically
-from medtta.io.folders import claim_folder
-from medtta.pipeline.results import open_run, write_rows
 from medtta.report.page import write_report
+from medtta.store.folders import claim_folder
+from medtta.store.results import open_run, write_rows
 
 OVERALL = "overall"
 CURVE_POINTS = 200

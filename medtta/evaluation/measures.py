@@ -1,17 +1,10 @@
-"""Dice, HD95, bootstrap intervals and the risk-coverage curve."""
+"""HD95, bootstrap intervals and the risk-coverage curve."""
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.stats import bootstrap
 
 RESAMPLES = 2000
-
-
-def dice(mask: np.ndarray, truth: np.ndarray, ignored: np.ndarray | None = None) -> float:
-    """1 when both are empty."""
-    if ignored is not None:
-        mask, truth = mask & ~ignored, truth & ~ignored
-    total = np.count_nonzero(mask) + np.count_nonzero(truth)
-    return 2 * np.count_nonzero(mask & truth) / total if total else 1.0
 
 
 def outline(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
@@ -33,10 +26,13 @@ def hd95(first: np.ndarray, second: np.ndarray) -> float | None:
 
 def interval(*groups: np.ndarray) -> tuple[float, float]:
     """A 95% percentile bootstrap interval of the mean of the groups' means."""
-    rng = np.random.default_rng(0)
-    means = [[group[rng.integers(len(group), size=len(group))].mean() for _ in range(RESAMPLES)] for group in groups]
-    low, high = np.percentile(np.mean(means, axis=0), [2.5, 97.5])
-    return float(low), float(high)
+    groups = tuple(np.repeat(group, 2) if len(group) == 1 else group for group in groups)  # SciPy needs two.
+
+    def mean_of_means(*samples: np.ndarray, axis: int) -> np.ndarray:
+        return np.mean([sample.mean(axis) for sample in samples], axis=0)
+
+    found = bootstrap(groups, mean_of_means, n_resamples=RESAMPLES, batch=100, method="percentile", rng=0)
+    return float(found.confidence_interval.low), float(found.confidence_interval.high)
 
 
 def risk_curve(scores: np.ndarray, confidence: np.ndarray) -> np.ndarray:

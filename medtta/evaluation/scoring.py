@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from medtta.errors import MedttaError
-from medtta.evaluation.measures import dice, hd95, outline
+from medtta.evaluation.measures import hd95, outline
+from medtta.imaging.dice import dice
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels import Matches, match_labels, read_mask
-from medtta.pipeline.results import Result, Run
+from medtta.store.results import Result, Run
 
 FAILURE_DICE = 0.85
 THREADS = 4
@@ -95,7 +96,8 @@ def _score(run: Run, result: Result, truths: Matches, ignores: Matches, distance
     if "mask" not in arrays:
         return Score(*known, dice=0.0)
     mask, truth, ignored = arrays["mask"], arrays["label"], arrays.get("ignore mask")
-    return Score(*known, dice(mask, truth, ignored), *(_distances(result, mask, truth, ignored) if distances else ()))
+    overlap = dice(mask, truth) if ignored is None else dice(mask & ~ignored, truth & ~ignored)
+    return Score(*known, float(overlap), *(_distances(result, mask, truth, ignored) if distances else ()))
 
 
 def _distances(

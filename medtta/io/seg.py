@@ -12,8 +12,8 @@ from pydicom.sr.codedict import codes
 from scipy import ndimage
 
 from medtta import __version__
+from medtta.imaging.sides import split_sides
 from medtta.io.dicom_header import pixel_spacing, read_dicom, text
-from medtta.sides import split_sides
 
 _COPIED_IF_VALID = {
     **dict.fromkeys(("PatientName", "ReferringPhysicianName"), r"[^=]{1,64}(=[^=]{0,64}){0,2}"),

@@ -1,1 +1,1 @@
-"""Networks, and loading a model with its preprocessing."""
+"""Architectures."""

@@ -6,11 +6,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from scipy.special import betaincinv
 from torch import Tensor, nn
 
 from medtta.networks.tig_unet import TIGUNetPlusPlus
 
 STYLE_JITTER = 0.3
+MIX_CONCENTRATION = 0.1
+"""MixStyle draws its mix from Beta(0.1, 0.1)."""
 
 
 class ElementwiseStack(nn.Module):
@@ -54,7 +57,8 @@ def mix_style(features: Tensor, generator: torch.Generator) -> Tensor:
     mean = features.mean((2, 3), keepdim=True).detach()
     deviation = (features.var((2, 3), keepdim=True) + 1e-6).sqrt().detach()
     shift, stretch = STYLE_JITTER * torch.randn(2, *mean.shape, generator=generator).to(mean)
-    share = torch.rand(len(features), 1, 1, 1, generator=generator).to(mean)
+    quantiles = torch.rand(len(features), 1, 1, 1, generator=generator)
+    share = torch.from_numpy(betaincinv(MIX_CONCENTRATION, MIX_CONCENTRATION, quantiles.numpy())).to(mean)
     new_mean = torch.lerp(mean, mean.roll(1, 0), share) + shift * deviation
     new_deviation = torch.lerp(deviation, deviation.roll(1, 0), share) * stretch.exp()
     return (features - mean) / deviation * new_deviation + new_mean

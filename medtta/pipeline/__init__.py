@@ -1,1 +1,1 @@
-"""A run, from input folder to run folder."""
+"""Folder runs, on this machine or on Dask."""

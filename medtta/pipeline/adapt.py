@@ -7,17 +7,17 @@ from pathlib import Path
 
 from medtta.devices import choose_device
 from medtta.io.decoders import Decoders
-from medtta.networks.loading import SHIPPED, ModelSource, load_model
-from medtta.networks.preprocessing import Step
+from medtta.models.loading import SHIPPED, ModelSource, load_model
+from medtta.models.preprocessing import Step
 from medtta.pipeline import cluster
 from medtta.pipeline.local import run_locally, worker_count
-from medtta.pipeline.results import Run
-from medtta.pipeline.run import Progress, carry_out
+from medtta.pipeline.run import Progress, execute_run
 from medtta.pipeline.scan import Config, survey_for_run
-from medtta.pipeline.state_folder import StateFolder
 from medtta.pipeline.tasks import Task
 from medtta.pipeline.worker import Job, Worker, decoding
 from medtta.settings import Settings
+from medtta.store.results import Run
+from medtta.store.state_folder import StateFolder
 
 
 def adapt(
@@ -67,4 +67,4 @@ def adapt(
             else:
                 run_locally(tasks, Worker(job, loaded, decoding(job, loaded, decoders)), advance)
 
-        return carry_out(survey, out, loaded, settings, execute, saved=saved, device=device, progress=progress)
+        return execute_run(survey, out, loaded, settings, execute, saved=saved, device=device, progress=progress)

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-import medtta
+from medtta import __version__
 from medtta.errors import MedttaError, one_line
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
-from medtta.networks.loading import Model
+from medtta.models.loading import Model
 from medtta.pipeline.tasks import Done, Task
 from medtta.pipeline.worker import Job, Worker, decoding
 
@@ -65,7 +65,7 @@ def run_on_cluster(
     from distributed import KilledWorker, as_completed
 
     name = uuid.uuid4().hex
-    remote = client.submit(Remote, name, job, load, model_hash, medtta.__version__, pure=False)
+    remote = client.submit(Remote, name, job, load, model_hash, __version__, pure=False)
 
     def submit(batch: Iterable[Task]) -> list[Any]:
         return [client.submit(_run, task, remote, key=f"medtta-{uuid.uuid4().hex}") for task in batch]
@@ -96,7 +96,7 @@ def _start(remote: Remote) -> tuple[Worker, ExitStack]:
     if not (job.root.is_dir() and (job.run / "run.json").is_file()):
         raise MedttaError(f"a worker can't see {job.root} and {job.run}; all machines need them at the same paths")
     model = remote.load()
-    if (medtta.__version__, model.hash) != (remote.version, remote.model_hash):
+    if (__version__, model.hash) != (remote.version, remote.model_hash):
         raise MedttaError("a worker has another version of medtta or of the model")
     from distributed import get_worker
 

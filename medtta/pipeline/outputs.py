@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.abstention.evidence import UNCERTAIN_LOGIT
+from medtta.imaging.entropy import UNCERTAIN_LOGIT
 from medtta.io import masks
 from medtta.io.inventory import Entry
 from medtta.io.pictures import open_nifti
 from medtta.io.text import output_stem
-from medtta.pipeline.run_folder import SUFFIXES
 from medtta.settings import Settings
+from medtta.store.run_folder import SUFFIXES
 
 LEVELS_PER_LOGIT = 16
 """Logits are enlarged as bytes, which is several times as fast as floats. They span -8 to 8."""

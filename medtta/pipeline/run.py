@@ -8,26 +8,26 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from medtta.errors import MedttaError
-from medtta.io.folders import claim_folder
 from medtta.io.inventory import quiet_pydicom
-from medtta.networks.loading import Model
-from medtta.pipeline.journal import Journal
-from medtta.pipeline.results import Flag, Result, Run, ScannerSummary, write_rows
-from medtta.pipeline.run_folder import RunFolder
+from medtta.models.loading import Model
 from medtta.pipeline.scan import Survey, left_out
-from medtta.pipeline.scanner_states import check_in, check_out, summarise
-from medtta.pipeline.state_folder import StateFolder
 from medtta.pipeline.tasks import Task, plan
 from medtta.pipeline.worker import Job
 from medtta.report.page import write_report
 from medtta.settings import MIN_CONFIDENCE, Settings
+from medtta.store.folders import claim_folder
+from medtta.store.journal import Journal
+from medtta.store.results import Flag, Result, Run, ScannerSummary, write_rows
+from medtta.store.run_folder import RunFolder
+from medtta.store.scanner_states import check_in, check_out, summarise
+from medtta.store.state_folder import StateFolder
 
 Progress = Callable[[int, int], object]
 """Called with how many more radiographs are finished, and how many there are in all."""
 Execute = Callable[[Iterable[Task], Job, Callable[[int], object]], None]
 
 
-def carry_out(
+def execute_run(
     survey: Survey,
     out: Path,
     model: Model,

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from medtta.errors import MedttaError, NotRadiograph
-from medtta.io.folders import LOCK
 from medtta.io.inventory import Entry, take_inventory
 from medtta.io.scanners import Grouping, assign_scanners, tags_to_read
-from medtta.pipeline.results import Result, Status
 from medtta.settings import Settings
+from medtta.store.folders import LOCK
+from medtta.store.results import Result, Status
 
 Config = str | Path | Mapping[str, Any] | Settings | None
 

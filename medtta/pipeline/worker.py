@@ -4,32 +4,23 @@ import errno
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from medtta.abstention.evidence import gather_evidence
-from medtta.abstention.second_opinion import second_opinion
-from medtta.abstention.verdict import judge
-from medtta.abstention.view import check_view
-from medtta.adaptation.base import Adapter
-from medtta.adaptation.methods import make_adapter
-from medtta.devices import choose_device, mixed_precision, precision_is_safe
+from medtta.anatomy.reference import examine
+from medtta.devices import choose_device
+from medtta.engine.case import Case
+from medtta.engine.engine import Engine, Segmentation, precision_is_safe
 from medtta.errors import MedttaError, NotRadiograph, Unreadable, one_line
 from medtta.io.atomic import write_atomically
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
 from medtta.io.radiograph import Radiograph
-from medtta.networks.geometry import put_back
-from medtta.networks.loading import Model
-from medtta.pipeline.journal import Record
+from medtta.models.loading import Model
 from medtta.pipeline.outputs import Outputs
 from medtta.pipeline.scan import left_out, result_for
 from medtta.report.preview import preview
 from medtta.settings import Settings
+from medtta.store.journal import Record
 
 GPU_BATCH = 16
 _ONE_FILES_FAULT = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR)
@@ -47,23 +38,21 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Case:
-    """A decoded radiograph, ready for the network."""
+class Opened:
+    """A file that is ready for the engine."""
 
     entry: Entry
-    radiograph: Radiograph
-    image: Tensor
-    placement: np.ndarray
-    objection: str
-    """Why it is no upright frontal chest. Such a picture teaches nothing."""
+    shape: tuple[int, int]
+    """Of the file's own pixel grid."""
+    case: Case
 
 
 Decode = Callable[[Sequence[Entry]], Iterable[Radiograph | MedttaError]]
-Read = Case | Record  # A file with nothing to segment has its record at once.
+Read = Opened | Record  # A file with nothing to segment has its record at once.
 
 
 class Worker:
-    """Shared by a process's threads. Each has adapters of its own."""
+    """Shared by a process's threads. Each has an engine of its own."""
 
     def __init__(self, job: Job, model: Model, decode: Decode) -> None:
         self.job, self.model, self.decode = job, model, decode
@@ -71,31 +60,28 @@ class Worker:
         self.on_result: Callable[[], object] = lambda: None
         self.stop = threading.Event()
         self._local = threading.local()
-        self._source = Adapter(model.network.to(self.device), head=model.head)
         self.batch_size = job.settings.batch_size or (GPU_BATCH if self.device.type == "cuda" else 1)
+        network, example = model.network.to(self.device), model.example.to(self.device)
         wanted = self.device.type == "cuda" if job.settings.mixed_precision is None else job.settings.mixed_precision
-        self.mixed = wanted and precision_is_safe(self._source.predict, model.head, model.example.to(self.device))
-        second_opinion(model.example[0], self.device)  # Loads it once, before the threads start.
+        self.mixed = wanted and precision_is_safe(network, model.classes, example)
+        examine(model.example[0, :1], self.device)  # Loads it once, before the threads start.
 
     @property
-    def adapter(self) -> Adapter:
+    def engine(self) -> Engine:
         """This thread's. A task loads its scanner's state into it first."""
-        if not hasattr(self._local, "adapter"):
-            self._local.adapter = make_adapter(self.model.network, self.model.head, self.job.settings)
-        return self._local.adapter
+        if not hasattr(self._local, "engine"):
+            self._local.engine = Engine(self.model.network, self.model.classes, self.job.settings, mixed=self.mixed)
+        return self._local.engine
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Read]:
         for entry, decoded in zip(entries, self.decode(entries), strict=True):
             if self.stop.is_set():
                 raise InterruptedError
-            try:
-                yield _problem(entry, decoded) if isinstance(decoded, MedttaError) else self._prepare(entry, decoded)
-            except Exception as error:  # Whatever the model's own transforms raise.
-                yield _problem(entry, Unreadable(f"the model's preprocessing failed: {one_line(error)}"))
+            yield _problem(entry, decoded) if isinstance(decoded, MedttaError) else self._open(entry, decoded)
 
     def finish(self, items: Iterable[Read]) -> Iterator[Record]:
-        """Segment with the adapter frozen, and write each case's outputs."""
-        batch: list[Case] = []
+        """Segment with the state frozen, and write each file's outputs."""
+        batch: list[Opened] = []
         for item in items:
             if isinstance(item, Record):
                 yield item
@@ -104,42 +90,29 @@ class Worker:
                 batch = []
         yield from self._finish_batch(batch)
 
-    def _prepare(self, entry: Entry, radiograph: Radiograph) -> Read:
-        objection = check_view(torch.from_numpy(radiograph.pixels)[None]).objection(bool(entry.other_view))
-        if objection and entry.other_view:
-            return _problem(
-                entry, NotRadiograph(f"{entry.other_view} by its header, and no frontal chest by its pixels")
-            )
-        image, placement = self.model.preprocessing(radiograph.pixels)
-        return Case(entry, radiograph, image.nan_to_num().to(self.device), placement, objection)
+    def _open(self, entry: Entry, radiograph: Radiograph) -> Read:
+        try:
+            case = Case.of_radiograph(radiograph.pixels, self.model.preprocessing, self.device)
+        except Exception as error:  # Whatever the model's own transforms raise.
+            return _problem(entry, Unreadable(f"the model's preprocessing failed: {one_line(error)}"))
+        if entry.other_view and case.findings.view.refusal(header_disagrees=True):
+            reason = f"{entry.other_view} by its header, and no frontal chest by its pixels"
+            return _problem(entry, NotRadiograph(reason))
+        return Opened(entry, radiograph.shape, case)
 
-    def _finish_batch(self, batch: list[Case]) -> Iterator[Record]:
-        for _, alike in groupby(batch, lambda case: case.image.shape):
-            cases = list(alike)
-            try:
-                with mixed_precision(self.device, self.mixed):
-                    logits = self.adapter.predict(torch.stack([case.image for case in cases]))
-            except (RuntimeError, ValueError) as error:
-                yield from (_problem(case.entry, Unreadable(f"the model failed: {one_line(error)}")) for case in cases)
-                continue
-            for case, logit in zip(cases, self.model.head.lung_logit(logits).cpu(), strict=True):
-                yield self._write(case, logit)
+    def _finish_batch(self, batch: list[Opened]) -> Iterator[Record]:
+        for item, made in zip(batch, self.engine.segment([it.case for it in batch], self.job.threshold), strict=True):
+            yield _problem(item.entry, made) if isinstance(made, MedttaError) else self._write(item, made)
 
-    def _write(self, case: Case, logit: Tensor) -> Record:
-        entry, pixels = case.entry, case.radiograph.pixels
-        if logit.isnan().any():
-            return _problem(entry, Unreadable("the model's output is not a number"))
-        logit = put_back(logit[None], case.placement, pixels.shape)[0]
-        image = torch.from_numpy(pixels)[None]
-        with mixed_precision(self.device, self.job.settings.mixed_precision is not False):  # It is no mask.
-            opinion = second_opinion(image, self.device)
-        verdict = judge(gather_evidence(logit, image, opinion), case.objection, self.job.threshold)
-        outputs = Outputs(entry, self.job.root / entry.file, logit, case.radiograph.shape, self.job.settings)
+    def _write(self, item: Opened, segmentation: Segmentation) -> Record:
+        entry, case, pixels = item.entry, item.case, item.case.picture[0].numpy()
+        logit, verdict = segmentation.lung_logit, segmentation.verdict
+        outputs = Outputs(entry, self.job.root / entry.file, logit, item.shape, self.job.settings)
         try:
             columns = outputs.encode(verdict.accepted)
         except Exception as error:  # A SEG needs more of the header than a mask does. The message could quote it.
             return _problem(entry, Unreadable(f"its mask can't be put in the chosen format ({type(error).__name__})"))
-        before = None if verdict.accepted else self._unadapted(case)
+        before = None if verdict.accepted else self.engine.unadapted(case)
         columns["preview"] = outputs.add("previews", "preview", preview(pixels, logit, before))
         try:
             for name, content in reversed(outputs.files.items()):  # The mask goes last.
@@ -151,10 +124,6 @@ class Worker:
         measured = {name: getattr(verdict, name) for name in ("reason", "confidence", "mean_entropy", "reliable_ratio")}
         result = result_for(entry, "accepted" if verdict.accepted else "abstained", **measured, **columns)
         return Record(result, entry.version, tuple(outputs.files))
-
-    def _unadapted(self, case: Case) -> Tensor:
-        logit = self.model.head.lung_logit(self._source.predict(case.image[None])).cpu()
-        return put_back(logit, case.placement, case.radiograph.pixels.shape)[0]
 
 
 def decoding(job: Job, model: Model, decoders: Decoders) -> Decode:

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from medtta.io.atomic import write_atomically
 from medtta.io.text import printable
-from medtta.pipeline.results import STATUSES, Run, needs_review, worst_first
+from medtta.store.results import STATUSES, Run, needs_review, worst_first
 
 BINS = np.r_[0, np.linspace(0.8, 1, 21)]
 """Of the confidence histograms: everything under 0.8, then steps of 0.01."""

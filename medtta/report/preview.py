@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from skimage.segmentation import find_boundaries
 from torch import Tensor
 
-from medtta.abstention.evidence import UNCERTAIN_LOGIT
+from medtta.imaging.entropy import UNCERTAIN_LOGIT
 
 SIDE = 384
 # From Okabe and Ito's palette. Each mark also has a form of its own: solid, dashed or tinted.

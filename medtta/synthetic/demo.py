@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 from medtta.evaluation.evaluate import Evaluation, evaluate
 from medtta.pipeline.adapt import adapt
-from medtta.pipeline.results import Run
 from medtta.pipeline.run import Progress
+from medtta.store.results import Run
 from medtta.synthetic.sample import write_sample
 
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from medtta.imaging.phantoms import Shape, chest, lateral_chest, limb
 from medtta.io.atomic import write_atomically
 from medtta.io.masks import mask_png
 from medtta.synthetic.dicom import save, synthetic_dicom
-from medtta.synthetic.phantoms import Shape, chest, lateral_chest, limb
 
 EACH = 6
 README = """# Synthetic sample

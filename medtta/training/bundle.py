@@ -14,7 +14,7 @@ from medtta.io.atomic import write_atomically
 from medtta.training.recipe import Recipe
 
 
-def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recipe: Recipe, classes: int) -> None:
+def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recipe: Recipe, channels: int) -> None:
     size = [recipe.size, recipe.size]
     steps: list[dict[str, Any]] = [
         {"_target_": "medtta.LoadRadiographd"},
@@ -22,7 +22,8 @@ def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recip
         {"_target_": "ScaleIntensityd"},
         *([{"_target_": "medtta.AddThresholdGuided"}] if recipe.guide else []),
     ]
-    activation = {"_target_": "Activationsd", "keys": "pred", "softmax" if classes > 1 else "sigmoid": True}
+    names = ["background", *recipe.classes][-channels:]
+    activation = {"_target_": "Activationsd", "keys": "pred", "softmax" if "background" in names else "sigmoid": True}
     inference = {
         "network_def": recipe.network,
         "preprocessing": {"_target_": "Compose", "transforms": [step | {"keys": "image"} for step in steps]},
@@ -38,7 +39,7 @@ def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recip
         "description": "Trained by `medtta train`; rows are the first spatial axis",
         "network_data_format": {
             "inputs": {"image": _tensor("magnitude", ["image", "guide"][: 1 + recipe.guide], size)},
-            "outputs": {"pred": _tensor("segmentation", ["background", "lung"][-classes:], size)},
+            "outputs": {"pred": _tensor("segmentation", names, size)},
         },
     }
     for name, module in (("learned_loss", learned), ("model", network)):

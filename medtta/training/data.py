@@ -1,5 +1,8 @@
-"""Labelled radiographs, held in memory for training."""
+"""Radiographs and their labels, held in memory for training."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,46 +11,87 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medtta.errors import MedttaError, NotRadiograph
-from medtta.io.inventory import take_inventory
+from medtta.imaging.ranges import unit_range
+from medtta.io.inventory import Entry, take_inventory
 from medtta.io.labels import match_labels, read_mask
 from medtta.io.radiograph import read_radiograph
-from medtta.prior import unit_range
-from medtta.training.trainer import Pairs
+from medtta.training.recipe import TrainingSet
 
 
-def load_pairs(images: Path, labels: Path, side: int) -> Pairs:
-    """Every frontal chest under `images` with its label, squashed to `side`. One without a good label is an error."""
-    root, entries = take_inventory(images, tags=())
+@dataclass(frozen=True)
+class Examples:
+    images: Tensor
+    """(N, 1, H, W), from 0 to 1."""
+    labels: Tensor
+    """(N, classes, H, W), from 0 to 1, and NaN where unlabelled."""
+    repeats: Tensor
+    """(N,): how often each is shown in an epoch."""
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, chosen: Tensor) -> "Examples":
+        return Examples(self.images[chosen], self.labels[chosen], self.repeats[chosen])
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    return Examples(*(torch.cat([getattr(part, name) for part in parts]) for name in ("images", "labels", "repeats")))
+
+
+def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: int) -> Examples:
+    """Every frontal chest of a set, squashed to `side`. One that lacks a label which the set names is an error."""
+    root, entries = take_inventory(data / described.images, tags=())
     entries = [entry for entry in entries if not (isinstance(entry.problem, NotRadiograph) or entry.other_view)]
     if not entries:
-        raise MedttaError(f"{images} holds no radiographs")
-    matches = match_labels(labels, {entry.file: entry.sop_uid for entry in entries})
-    if lacking := [entry.file for entry in entries if entry.file not in matches.labels]:
-        why = matches.ambiguous.get(lacking[0], "no label matches")
-        raise MedttaError(f"{len(lacking)} radiographs have no single label in {labels}, first {lacking[0]}: {why}")
+        raise MedttaError(f"{data / described.images} holds no radiographs")
+    folders = {folder for labels in described.labels.values() for folder in labels.model_dump().values() if folder}
+    files = {folder: _label_files(data / folder, entries) for folder in sorted(folders)}
 
-    pictures, masks = [], []
-    for entry in entries:
+    images = torch.empty(len(entries), 1, side, side)
+    labels = torch.full((len(entries), len(classes), side, side), torch.nan, dtype=torch.half)
+    for index, entry in enumerate(entries):
         try:
-            radiograph, mask = read_radiograph(root / entry.file, 2 * side), read_mask(matches.labels[entry.file])
+            radiograph = read_radiograph(root / entry.file, 2 * side)
+            masks = {folder: read_mask(paths[entry.file]) for folder, paths in files.items()}
         except MedttaError as error:
             raise MedttaError(f"{entry.file} or its label: {error}") from None
-        if mask.shape != radiograph.shape:
-            raise MedttaError(f"the label of {entry.file} has shape {mask.shape}, not {radiograph.shape}")
-        pictures.append(unit_range(_squashed(radiograph.pixels, side)))
-        masks.append(_squashed(mask, side).half())
-    return torch.cat(pictures), torch.cat(masks)
+        if shapes := {mask.shape for mask in masks.values()} - {radiograph.shape}:
+            raise MedttaError(f"the label of {entry.file} has shape {shapes.pop()}, not {radiograph.shape}")
+        images[index] = unit_range(_squashed(radiograph.pixels, side))
+        for name, source in described.labels.items():
+            mask = masks[source.masks] & ~masks[source.exclude] if source.exclude else masks[source.masks]
+            label = _squashed(mask, side)
+            if source.ignore:
+                label[_squashed(masks[source.ignore], side) > 0] = torch.nan
+            labels[index, classes.index(name)] = label
+    return Examples(images, labels, torch.full((len(entries),), described.repeats))
 
 
-def hold_out(pairs: Pairs, share: float, seed: int) -> tuple[Pairs, Pairs]:
+def hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
     """Split into training and validation."""
-    images, lungs = pairs
-    if len(images) < 2:
+    if len(examples) < 2:
         raise MedttaError("training needs at least two labelled radiographs")
-    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
-    count = min(max(round(share * len(images)), 1), len(images) - 1)
-    return (images[order[count:]], lungs[order[count:]]), (images[order[:count]], lungs[order[:count]])
+    order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(seed))
+    count = min(max(round(share * len(examples)), 1), len(examples) - 1)
+    return examples[order[count:]], examples[order[:count]]
+
+
+def mirror_order(classes: Sequence[str]) -> list[int]:
+    """Each class's channel in a mirror image. Right and left change places, so a side is a side of the picture."""
+    opposite = {"left": "right", "right": "left"}
+    names = [name.lower() for name in classes]
+    mirrored = [re.sub("(?<![a-z])(left|right)", lambda side: opposite[side[0]], name) for name in names]
+    return [names.index(name) if name in names else channel for channel, name in enumerate(mirrored)]
+
+
+def _label_files(folder: Path, entries: Sequence[Entry]) -> dict[str, Path]:
+    matches = match_labels(folder, {entry.file: entry.sop_uid for entry in entries})
+    if lacking := [entry.file for entry in entries if entry.file not in matches.labels]:
+        why = matches.ambiguous.get(lacking[0], "no label matches")
+        raise MedttaError(f"{len(lacking)} radiographs have no single label in {folder}, first {lacking[0]}: {why}")
+    return matches.labels
 
 
 def _squashed(values: np.ndarray, side: int) -> Tensor:
-    return F.interpolate(torch.from_numpy(values).float()[None, None], (side, side), mode="bilinear", antialias=True)
+    picture = torch.from_numpy(values).float()[None, None]
+    return F.interpolate(picture, (side, side), mode="bilinear", antialias=True)[0, 0]

@@ -1,4 +1,4 @@
-"""`medtta.train`: from a recipe and labelled radiographs to a bundle."""
+"""`medtta.train`: from a recipe and radiographs to a bundle."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from monai.bundle import ConfigParser
 from torch import nn
@@ -14,16 +15,20 @@ from torch import nn
 from medtta.devices import choose_device
 from medtta.errors import MedttaError, one_line
 from medtta.io.atomic import write_atomically
-from medtta.io.folders import claim_folder
 from medtta.io.tables import write_table
-from medtta.networks.outputs import main_output
+from medtta.models.loading import load_model
+from medtta.models.outputs import main_output
+from medtta.store.folders import claim_folder
 from medtta.training.bundle import write_bundle
-from medtta.training.data import hold_out, load_pairs
-from medtta.training.recipe import Recipe
+from medtta.training.data import Examples, hold_out, joined, load_set
+from medtta.training.recipe import ClassLabels, Recipe, TrainingSet
+from medtta.training.teacher import add_pseudo_labels
 from medtta.training.trainer import Epoch, Trainer
 
 HEADROOM = 1.25
 """Pictures are held larger than the network's input, so that zooming in stays sharp."""
+
+Folder = str | Path | None
 
 
 @dataclass(frozen=True)
@@ -36,56 +41,133 @@ class Training:
 def train(
     config: str | Path | Mapping[str, Any],
     *,
-    images: str | Path,
-    labels: str | Path,
     out: str | Path,
-    val_images: str | Path | None = None,
-    val_labels: str | Path | None = None,
+    images: Folder = None,
+    labels: Folder = None,
+    data: Folder = None,
+    teacher: Folder = None,
+    val_images: Folder = None,
+    val_labels: Folder = None,
     device: str | None = None,
     on_epoch: Callable[[Epoch], None] = lambda _: None,
 ) -> Training:
     """Train a network by the recipe `config`, and write a bundle to `out`. The same call resumes a stopped training.
 
-    The best epoch is chosen on `val_images`, or without them on a share of `images` that is held out.
+    Args:
+        images, labels: radiographs and their lung masks, for a recipe that lists no sets.
+        data: the folder that holds the sets which the recipe lists.
+        teacher: a bundle with the recipe's classes, which labels whatever the sets leave unlabelled.
+        val_images, val_labels: what the best epoch is chosen on. Without them, a share of each labelled set.
     """
     recipe, out, where = Recipe.load(config), Path(out), choose_device(device)
-    if (val_images is None) != (val_labels is None):
-        raise MedttaError("give validation images and their labels together")
-    network, classes = _build(recipe)
-    side = round(HEADROOM * recipe.size)
-    training = load_pairs(Path(images), Path(labels), side)
-    if val_images and val_labels:
-        validation = load_pairs(Path(val_images), Path(val_labels), side)
-    else:
-        training, validation = hold_out(training, recipe.validation_share, recipe.seed)
-
-    data = hashlib.sha256()
-    for tensor in (*training, *validation):
-        data.update(tensor.numpy().data)
-    identity = json.dumps(
-        {"format_version": 1, "recipe": recipe.model_dump(), "radiographs": len(training[0]), "data": data.hexdigest()},
-        indent=2,
-    )
+    sets, given_validation = _sets(recipe, images, labels, data), _lung_set(recipe, val_images, val_labels)
+    if not teacher and (unlabelled := [each.images for each in sets if not each.labels]):
+        raise MedttaError(f"the set {unlabelled[0]} has no labels, so it needs a teacher")
+    network, channels = _build(recipe)
+    training, validation = _load(recipe, sets, given_validation, Path(data or ""))
+    identity = {
+        "format_version": 1,
+        "recipe": recipe.model_dump(),
+        "radiographs": len(training),
+        "data": _digest(training, validation),
+        "teacher": load_model(teacher).hash if teacher else None,
+    }
     with claim_folder(out, marker="training.json", kind="training"):
-        if (out / "training.json").exists() and (out / "training.json").read_text() != identity:
-            raise MedttaError(f"{out} was trained by another recipe or on other data; choose a new folder")
-        write_atomically(out / "training.json", identity, durable=True)
+        _claim(out / "training.json", identity)
+        if teacher:
+            add_pseudo_labels(training, Path(teacher), list(recipe.classes), where)
         trainer = Trainer(network, recipe, where)
         for epoch in trainer.run(training, validation, out / "checkpoint.pt"):
             on_epoch(epoch)
         write_table(out / "history.csv", list(vars(trainer.chosen())), map(vars, trainer.history))
-        write_bundle(out, network, trainer.learned if recipe.itta_epochs else None, recipe, classes)
+        write_bundle(out, network, trainer.learned if recipe.itta_epochs else None, recipe, channels)
     return Training(out, trainer.chosen(), trainer.history)
 
 
+def _sets(recipe: Recipe, images: Folder, labels: Folder, data: Folder) -> list[TrainingSet]:
+    given = _lung_set(recipe, images, labels)
+    if recipe.sets and (given or not data):
+        raise MedttaError("this recipe lists its own sets: give their folder as --data, and no --images or --labels")
+    if not recipe.sets and (data or not given):
+        raise MedttaError("this recipe lists no sets: give --images and --labels, and no --data")
+    if not given and not any(each.labels for each in recipe.sets):
+        raise MedttaError("none of the recipe's sets has labels")
+    return [given] if given else recipe.sets
+
+
+def _lung_set(recipe: Recipe, images: Folder, labels: Folder) -> TrainingSet | None:
+    if images is None and labels is None:
+        return None
+    if images is None or labels is None:
+        raise MedttaError("give images and their labels together")
+    first_class = next(iter(recipe.classes))
+    masks = ClassLabels(masks=str(Path(labels).absolute()))
+    return TrainingSet(images=str(Path(images).absolute()), labels={first_class: masks})
+
+
+def _load(recipe: Recipe, sets: list[TrainingSet], given: TrainingSet | None, data: Path) -> tuple[Examples, Examples]:
+    classes, side = list(recipe.classes), round(HEADROOM * recipe.size)
+    training, validation = [], [load_set(given, data, classes, side)] if given else []
+    for described in sets:
+        examples = load_set(described, data, classes, side)
+        if described.labels and not given:
+            examples, held_out = hold_out(examples, recipe.validation_share, recipe.seed)
+            validation.append(held_out)
+        training.append(examples)
+    return joined(training), joined(validation)
+
+
+def _digest(*parts: Examples) -> str:
+    digest = hashlib.sha256()
+    for examples in parts:
+        digest.update(examples.images.numpy().data)
+        digest.update(examples.labels.numpy().data)
+    return digest.hexdigest()
+
+
+def _claim(marker: Path, identity: dict[str, Any]) -> None:
+    if marker.exists():
+        saved = json.loads(marker.read_bytes())
+        saved["recipe"] = Recipe.load(saved["recipe"]).model_dump()
+        if any(saved.get(part) != identity[part] for part in ("recipe", "data", "teacher")):
+            raise MedttaError(f"{marker.parent} was trained by another recipe or on other data; choose a new folder")
+    write_atomically(marker, json.dumps(identity, indent=2), durable=True)
+
+
 def _build(recipe: Recipe) -> tuple[nn.Module, int]:
+    """The network, and how many channels it gives."""
     torch.manual_seed(recipe.seed)
     try:
         network = ConfigParser({"network": recipe.network}).get_parsed_content("network")
         with torch.no_grad():
-            classes = main_output(network.eval()(torch.zeros(1, 1 + recipe.guide, recipe.size, recipe.size))).shape[1]
+            channels = main_output(network.eval()(torch.zeros(1, 1 + recipe.guide, recipe.size, recipe.size))).shape[1]
     except Exception as error:  # Whatever the named class raises.
         raise MedttaError(f"the recipe's network doesn't run: {one_line(error.__cause__ or error)}") from error
-    if classes > 2:
-        raise MedttaError(f"the recipe's network has {classes} output channels; labels are lung or not, so use 1 or 2")
-    return network, classes
+    classes = len(recipe.classes)
+    if channels not in (classes, classes + 1):
+        raise MedttaError(
+            f"the recipe's network has {channels} output channels; the classes {list(recipe.classes)} need "
+            f"{classes} for sigmoids, or {classes + 1} for a softmax"
+        )
+    if recipe.pretrained:
+        _load_pretrained(network, recipe.pretrained)
+    return network, channels
+
+
+def _load_pretrained(network: nn.Module, source: str) -> None:
+    """`source` is a repository on the Hugging Face hub, or its model.safetensors on disk."""
+    load = getattr(getattr(network, "encoder", None), "load_pretrained", None)
+    if load is None:
+        raise MedttaError(f"the recipe's network has no encoder that takes the pretrained weights {source}")
+    try:
+        load(safetensors.torch.load_file(source if Path(source).is_file() else _download(source)))
+    except Exception as error:  # The hub's errors, and weights of another shape
+        raise MedttaError(f"can't load the pretrained weights {source}: {one_line(error)}") from error
+
+
+def _download(repository: str) -> str:
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise MedttaError("fetching them needs the extra medtta[train]") from None
+    return hf_hub_download(repository, "model.safetensors")

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.abstention.view import VIEWS, view_input, view_network
-from medtta.augment import Augment
+from medtta.anatomy.view_check import VIEWS, view_input, view_network
 from medtta.devices import mixed_precision
-from medtta.prior import unit_range
-from medtta.synthetic import phantoms
+from medtta.imaging import phantoms
+from medtta.imaging.augmentation import Augment
+from medtta.imaging.ranges import unit_range
 from medtta.training.data import load_pairs
 
 SIZE = (128, 128)

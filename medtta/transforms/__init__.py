@@ -1,1 +1,1 @@
-"""MONAI transforms, each beside its dictionary wrapper."""
+"""The MONAI transforms that a model's preprocessing may name."""

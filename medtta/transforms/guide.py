@@ -5,8 +5,7 @@ from monai.config import KeysCollection
 from monai.transforms import Transform
 from torch import Tensor
 
-from medtta.networks.outputs import plain
-from medtta.prior import threshold_prior
+from medtta.imaging.prior import threshold_prior
 from medtta.transforms.dictionary import EachKey
 
 __all__ = ["AddThresholdGuide", "AddThresholdGuided"]
@@ -23,7 +22,7 @@ class AddThresholdGuide(Transform):
         image = torch.as_tensor(data)
         if image.ndim != 3:
             raise ValueError(f"expected one picture of shape (C, H, W), got {tuple(image.shape)}")
-        return torch.cat([image, threshold_prior(plain(image)[None])[0]])
+        return torch.cat([image, threshold_prior(image.as_subclass(Tensor)[None])[0]])
 
 
 class AddThresholdGuided(EachKey):

@@ -53,6 +53,7 @@ class LoadRadiograph(Transform):
             "filename_or_obj": str(path),
             "scanner": entry.scanner,
             "study_uid": entry.study_uid,
+            "content_key": entry.key,
             "columns_first": self.columns_first,
             "original_channel_dim": 0,
             "spatial_shape": np.array(pixels.shape),

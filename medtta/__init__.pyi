@@ -1,0 +1,37 @@
+from .adaptation.adabn import AdaBNAdapter as AdaBNAdapter
+from .adaptation.auto import AutoAdapter as AutoAdapter
+from .adaptation.itta import ITTAAdapter as ITTAAdapter
+from .adaptation.sar import SARAdapter as SARAdapter
+from .adaptation.tent import EntropyAdapter as EntropyAdapter
+from .errors import MedttaError as MedttaError
+from .evaluation.calibration import Calibration as Calibration
+from .evaluation.calibration import calibrate as calibrate
+from .evaluation.compare import Comparison as Comparison
+from .evaluation.compare import compare as compare
+from .evaluation.evaluate import Evaluation as Evaluation
+from .evaluation.evaluate import evaluate as evaluate
+from .models.loading import load_model as load_model
+from .networks.dino import DinoSegmenter as DinoSegmenter
+from .networks.tig_unet import TIGUNetPlusPlus as TIGUNetPlusPlus
+from .pipeline.adapt import adapt as adapt
+from .pipeline.scan import Scan as Scan
+from .pipeline.scan import scan as scan
+from .plugin.abstain import Abstain as Abstain
+from .plugin.abstain import Abstaind as Abstaind
+from .plugin.inferer import AdaptiveInferer as AdaptiveInferer
+from .plugin.metric import ScannerDice as ScannerDice
+from .settings import Settings as Settings
+from .store.results import Run as Run
+from .store.results import flagged as flagged
+from .store.results import open_run as open_run
+from .store.state_folder import list_state as list_state
+from .store.state_folder import reset_state as reset_state
+from .synthetic.demo import demo as demo
+from .training.train import Training as Training
+from .training.train import train as train
+from .transforms.guide import AddThresholdGuide as AddThresholdGuide
+from .transforms.guide import AddThresholdGuided as AddThresholdGuided
+from .transforms.load import LoadRadiograph as LoadRadiograph
+from .transforms.load import LoadRadiographd as LoadRadiographd
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What medtta knows of chests: the reference network, the view check and post-processing."""

@@ -1,0 +1,1 @@
+"""For one scanner: fit, learn, predict and judge, on radiographs in memory."""

@@ -1,0 +1,1 @@
+"""What several packages know about radiographs, on arrays and tensors."""

@@ -1,0 +1,1 @@
+"""A user's model behind one interface: formats, trust, preprocessing and classes."""

@@ -1,0 +1,75 @@
+"""The hash by which run folders and states know their model."""
+
+import hashlib
+import inspect
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from monai.transforms import Transform
+from torch import Tensor, nn
+
+_NO_EFFECT = ("keys", "allow_missing_keys", "lazy", "device", "sw_device", "progress", "sw_batch_size")
+
+
+def weights_hash(network: nn.Module) -> str:
+    """ITTA's f_w is left out: it changes no output, and a network that is built by hand lacks it."""
+    weights = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("learned_loss.")}
+    return _hash(b"", weights)[:32]
+
+
+def model_hash(network: nn.Module, parts: Iterable[Any]) -> str:
+    """The weights' hash, followed by one of whatever else decides a mask."""
+    return weights_hash(network) + hashlib.sha256(repr(_plain(list(parts))).encode()).hexdigest()[:32]
+
+
+def format_1_hash(network: nn.Module, kinds: list[str], min_side: int | None, transpose: bool, flips: tuple) -> str:
+    """What format 1 knew this model by. It left out the steps' arguments."""
+    return _hash(repr((kinds, min_side, transpose, flips)).encode(), network.state_dict())
+
+
+def _hash(start: bytes, weights: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(start)
+    for name, tensor in sorted(weights.items()):
+        digest.update(name.encode() + tensor.detach().cpu().double().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """`value` as plain data, the same in every process."""
+    if value is None or isinstance(value, bool | int | float | str | Enum):
+        return value.value if isinstance(value, Enum) else value
+    if depth > 8:
+        return None
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(part, depth + 1) for part in value]
+    if isinstance(value, dict):
+        return sorted((str(key), _plain(part, depth + 1)) for key, part in value.items())
+    if inspect.isfunction(value) and not value.__module__.startswith(("monai.", "medtta.")):
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        return _plain([value.__code__.co_names, value.__code__.co_consts, value.__defaults__, captured], depth + 1)
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return value.__name__
+    return type(value).__name__, _plain(_arguments(value), depth + 1)
+
+
+def _arguments(step: Any) -> dict[str, Any]:
+    """What an object was built with. Defaults are left out, so that a library's new option changes no hash."""
+    if hasattr(step, "keywords"):  # functools.partial
+        return {"func": step.func, "args": step.args, **step.keywords}
+    parameters = inspect.signature(type(step).__init__).parameters
+    found = {}
+    for name, value in getattr(step, "__dict__", {}).items():
+        is_argument = name in parameters and name not in _NO_EFFECT
+        if isinstance(value, Transform) or (is_argument and not _is_default(value, parameters[name].default)):
+            found[name] = value
+    return found
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    """Dictionary transforms repeat an argument for each key."""
+    each = value if isinstance(value, tuple) and value and not isinstance(default, tuple) else [value]
+    return default is not inspect.Parameter.empty and all(_plain(part) == _plain(default) for part in each)

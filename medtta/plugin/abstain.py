@@ -1,0 +1,76 @@
+"""`Abstain`: the command line's verdict on a mask, as a MONAI transform."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from monai.config import KeysCollection
+from monai.transforms import MapTransform, Transform
+from torch import Tensor
+
+from medtta.abstention.verdict import judge
+from medtta.anatomy.reference import examine
+from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.imaging.geometry import Turn
+from medtta.models.outputs import OutputClasses, are_probabilities, as_logits, plain
+from medtta.plugin.classes import classes_of
+from medtta.settings import MIN_CONFIDENCE, Settings
+from medtta.transforms.metadata import each_image
+
+__all__ = ["Abstain", "Abstaind"]
+
+
+class Abstain(Transform):
+    """Judge a network's (C, H, W) logits or probabilities, before they are made discrete, against its input.
+
+    Returns a dictionary: `accepted`, `confidence`, `reason`, `mean_entropy`, `reliable_ratio`, and `uncertain`, the
+    (1, H, W) abstention mask.
+
+    Args:
+        min_confidence: the lowest expected Dice to accept.
+        columns_first: whether pictures are transposed. By default the metadata says, or else rows are first.
+        sigmoid, lung_channels: what the output channels mean, as for `AdaptiveInferer`, which they default to.
+    """
+
+    def __init__(
+        self,
+        *,
+        min_confidence: float = MIN_CONFIDENCE,
+        columns_first: bool | None = None,
+        sigmoid: bool = False,
+        lung_channels: Sequence[int] = (),
+    ) -> None:
+        Settings.load({"min_confidence": min_confidence})
+        self.threshold, self.columns_first = min_confidence, columns_first
+        self.classes = OutputClasses(sigmoid, tuple(lung_channels))
+
+    def __call__(self, prediction: Tensor, image: Tensor) -> dict[str, Any]:
+        output = plain(prediction).detach().float()[None]
+        if output.ndim != 4 or (((output == 0) | (output == 1)).all() and output.any()):
+            raise ValueError(
+                f"expected one picture's logits or probabilities, not masks or a batch: {tuple(prediction.shape)}"
+            )
+        classes = classes_of(prediction, self.classes)
+        logit = classes.lung_logit(as_logits(output) if are_probabilities(output) else output)[0].nan_to_num()
+
+        (columns_first,) = each_image(image, "columns_first", False, batched=False)
+        (columns_first,) = each_image(prediction, "columns_first", columns_first, batched=False)
+        turn = Turn(columns_first if self.columns_first is None else self.columns_first)
+        picture = turn.undo(plain(image))[:1].detach().float().cpu()
+        verdict = judge(turn.undo(logit), picture, examine(picture, image.device), self.threshold)
+        return vars(verdict) | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
+
+
+class Abstaind(MapTransform):
+    """Dictionary wrapper of `Abstain`. For a key `pred` it adds `pred_accepted`, `pred_confidence` and so on."""
+
+    def __init__(
+        self, keys: KeysCollection, *, image_key: str = "image", allow_missing_keys: bool = False, **options: Any
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.image_key, self.abstain = image_key, Abstain(**options)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(data):
+            result |= {f"{key}_{name}": value for name, value in self.abstain(data[key], data[self.image_key]).items()}
+        return result

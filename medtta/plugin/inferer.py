@@ -1,0 +1,236 @@
+"""`AdaptiveInferer`: the engine, as a MONAI inferer."""
+
+import copy
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from medtta.adaptation.base import SAMPLE, Outcome, State
+from medtta.anatomy.reference import examine
+from medtta.engine.case import Case
+from medtta.engine.engine import Engine, Snapshot
+from medtta.engine.sample import Sample, episode_of
+from medtta.errors import MedttaError
+from medtta.imaging.geometry import Turn
+from medtta.io.scanners import UNKNOWN
+from medtta.models.identity import weights_hash
+from medtta.models.loading import output_classes
+from medtta.models.outputs import plain
+from medtta.models.upright import Upright
+from medtta.settings import Settings
+from medtta.store.state_file import ScannerState, read_description, read_tensors
+from medtta.store.state_folder import StateFolder
+from medtta.transforms.metadata import each_image
+
+__all__ = ["AdaptiveInferer"]
+
+
+@dataclass
+class _Scanner:
+    name: str
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    episode: Hashable = None
+    outcome: Outcome | None = None
+    revision: str = ""
+    """Of its file in the state folder, when that was read."""
+
+
+class AdaptiveInferer(Inferer):
+    """Stands in for `SimpleInferer`, and adapts a copy of the network for each scanner. It returns logits.
+
+    Scanners and studies come from `LoadRadiograph`'s metadata, or from the call's `scanners`.
+
+    Args:
+        method, episode, config: as for `medtta.adapt`.
+        state: a `--state` folder. Each scanner starts from what it holds, and `save_state` writes to it.
+        columns_first: whether pictures are transposed. By default `LoadRadiograph` says, or else the pictures do.
+        sigmoid, lung_channels: short for the settings `model.activation` and `model.lung_channels`.
+        check_views: learn only from upright frontal chests.
+
+    Example:
+        >>> inferer = AdaptiveInferer("tent")
+        >>> logits = inferer(batch["image"], network)
+    """
+
+    def __init__(
+        self,
+        method: str | None = None,
+        *,
+        episode: str | None = None,
+        config: str | Path | Mapping[str, Any] | Settings | None = None,
+        state: str | Path | None = None,
+        columns_first: bool | None = None,
+        sigmoid: bool = False,
+        lung_channels: Sequence[int] = (),
+        check_views: bool = True,
+    ) -> None:
+        self.settings = Settings.load(config, method=method, episode=episode)
+        self.model_settings = self.settings.model.overridden(sigmoid, lung_channels)
+        self.columns_first, self.check_views = columns_first, check_views
+        if state and self.settings.episode != "never":
+            raise MedttaError(f"with episode {self.settings.episode}, no scanner's state is loaded or saved")
+        self._folder = StateFolder(Path(state)) if state else None
+        self._upright_when_transposed = Counter[bool]()
+        self._weights: list[Tensor] | None = None
+        self._turn: Turn | None = None
+        self._served: _Scanner | None = None
+        self.reset()
+
+    def __call__(self, inputs: Tensor, network: nn.Module, scanners: Sequence[str] | None = None) -> MetaTensor:
+        turn, cases = self._cases(inputs, network)
+        names = _scanner_names(inputs, scanners)
+        groups = defaultdict(list)
+        for index, (name, study) in enumerate(zip(names, each_image(inputs, "study_uid", ""), strict=True)):
+            groups[name.casefold(), episode_of(self.settings.episode, study)].append(index)
+
+        predicted: dict[int, Tensor] = {}
+        for (_, episode), members in groups.items():
+            batch = [cases[index] for index in members]
+            with self._serving(names[members[0]], episode) as engine:
+                engine.learn(batch)
+                predicted |= dict(zip(members, engine.predict(batch), strict=True))
+
+        output = MetaTensor(turn.apply(torch.stack([predicted[index] for index in range(len(inputs))])).contiguous())
+        if isinstance(inputs, MetaTensor):
+            output.copy_meta_from(inputs)
+        else:
+            output.affine, output.is_batch = output.affine.repeat(len(inputs), 1, 1), True
+            output.applied_operations = [[] for _ in inputs]
+        classes = self._engine.classes
+        learned = {"columns_first": turn.transpose, "output_classes": classes.as_text()}
+        output.meta |= {"scanner": names} | {key: [value] * len(inputs) for key, value in learned.items()}
+        return output
+
+    def fit(self, batches: Iterable[Tensor], network: nn.Module, scanners: Iterable[Sequence[str]] = ()) -> None:
+        """Fit each scanner on a sample before segmenting anything, as `medtta adapt` does for `auto` and `adabn`.
+
+        Without this they learn as pictures arrive, so the first ones are segmented by a less adapted model.
+
+        Args:
+            scanners: for each batch, its pictures' scanners.
+        """
+        samples: dict[str, tuple[str, Sample]] = {}
+        named = iter(scanners)
+        for inputs in batches:
+            cases, names = self._cases(inputs, network)[1], _scanner_names(inputs, next(named, None))
+            for name, case, key in zip(names, cases, each_image(inputs, "content_key", ""), strict=True):
+                if self._engine.may_learn_from(case):
+                    samples.setdefault(name.casefold(), (name, Sample()))[1].offer(case, key or str(case.fingerprint))
+        for name, sample in samples.values():
+            with self._serving(name) as engine:
+                engine.fit(sample.cases)
+
+    def outcomes(self) -> dict[str, Outcome]:
+        """What was done for each scanner, by its name in lower case."""
+        return {name: scanner.outcome for name, scanner in self._scanners.items() if scanner.outcome}
+
+    def reset(self) -> None:
+        """Forget every scanner. A state folder is left as it is."""
+        self._scanners: dict[str, _Scanner] = {}
+
+    def state_dict(self) -> dict[str, State]:
+        return {name: scanner.snapshot.stored() for name, scanner in self._scanners.items()}
+
+    def load_state_dict(self, states: Mapping[str, State]) -> None:
+        self._weights = None
+        self._scanners = {name: _Scanner(name, Snapshot.from_stored(state)) for name, state in states.items()}
+
+    def save_state(self) -> None:
+        """Write each scanner's state to the `state` folder, for later inferers and for `medtta adapt --state`."""
+        if not self._folder:
+            raise MedttaError("this inferer has no state folder; make it with `state=`")
+        if not (served := [scanner for scanner in self._scanners.values() if scanner.outcome]):
+            return
+        with self._folder.claimed():
+            self._folder.bind(self._model_hash, self.settings.method)
+            if changed := [it.name for it in served if self._folder.revision(it.name) != it.revision]:
+                raise MedttaError(f"the saved state of {changed[0]} has changed since it was loaded; nothing was saved")
+            for scanner in served:
+                path = self._folder.file(scanner.name)
+                state = read_description(path) if scanner.revision else ScannerState(scanner.name)
+                self._folder.save(scanner.name, replace(state, **asdict(scanner.outcome)), scanner.snapshot.stored())  # type: ignore[arg-type]
+                scanner.revision = self._folder.revision(scanner.name)
+
+    @contextmanager
+    def _serving(self, name: str, episode: Hashable = None) -> Iterator[Engine]:
+        """One engine serves all scanners, so memory holds their states but not a network each."""
+        scanner = self._scanners.get(name.casefold())
+        if scanner is None or scanner.episode != episode:
+            scanner = self._scanners[name.casefold()] = self._start(name, episode)
+        if scanner is not self._served:
+            self._engine.load(scanner.snapshot)
+        self._served, seen_before = None, len(self._engine.seen)
+        yield self._engine
+        self._served, scanner.outcome = scanner, self._engine.outcome()
+        if len(self._engine.seen) > seen_before:
+            scanner.snapshot = self._engine.snapshot()
+
+    def _start(self, name: str, episode: Hashable) -> _Scanner:
+        if self._folder and (revision := self._folder.revision(name)):
+            return _Scanner(name, Snapshot.from_stored(read_tensors(self._folder.file(name))), revision=revision)
+        return _Scanner(name, episode=episode)
+
+    def _cases(self, inputs: Tensor, network: nn.Module) -> tuple[Turn, list[Case]]:
+        """The batch laid upright, with the engine made ready for `network`."""
+        turn = self._find_turn(inputs)
+        images = turn.undo(plain(inputs))
+        # During training the network changes between validations, and a copy of the old one would be scored.
+        # Only the values tell: fused optimisers and writes through `.data` leave no other trace.
+        weights = [*network.parameters(), *network.buffers()]
+        has_changed = self._weights is not None and not _all_equal(weights, self._weights)
+        if has_changed:
+            self.reset()
+        if has_changed or self._weights is None or turn != self._turn:
+            self._build_engine(network, turn, images[:1])
+            self._weights, self._turn, self._served = [tensor.detach().clone() for tensor in weights], turn, None
+        cases = [Case.of_input(image) for image in images]
+        if self.check_views and self.settings.method != "none" and any(case.findings.refusal for case in cases):
+            warnings.warn("medtta learns nothing from a picture that is not an upright frontal chest", stacklevel=3)
+        return turn, cases
+
+    def _build_engine(self, network: nn.Module, turn: Turn, example: Tensor) -> None:
+        with torch.inference_mode(False):
+            network = copy.deepcopy(network)
+            is_ready = isinstance(network, Upright) and turn == Turn()  # As `load_model` gives it
+            upright: Any = network if is_ready else Upright(network, turn, example.clone())
+        mixed = self.settings.mixed_precision
+        mixed = torch.is_autocast_enabled(example.device.type) if mixed is None else mixed
+        classes = output_classes(upright, self.model_settings)
+        self._engine = Engine(upright, classes, self.settings, mixed=mixed, check_views=self.check_views)
+        if self._folder:
+            self._model_hash = weights_hash(upright.network)
+            with self._folder.claimed():
+                self._folder.check(self._model_hash, self.settings.method)
+
+    def _find_turn(self, inputs: Tensor) -> Turn:
+        if inputs.ndim != 4:
+            raise ValueError(f"expected a batch of shape (N, C, H, W), got {tuple(inputs.shape)}")
+        known = each_image(inputs, "columns_first", None)[0] if self.columns_first is None else self.columns_first
+        if known is not None:
+            return Turn(bool(known))
+        votes = self._upright_when_transposed
+        for image in plain(inputs) if votes.total() < SAMPLE else ():
+            votes.update(way for way in (False, True) if not examine(Turn(way).undo(image[:1]), image.device).refusal)
+        return Turn(votes[True] > votes[False])
+
+
+def _scanner_names(inputs: Tensor, given: Sequence[str] | None) -> list[str]:
+    names = each_image(inputs, "scanner", UNKNOWN) if given is None else given
+    if isinstance(names, str) or len(names) != len(inputs):
+        raise ValueError(f"expected a scanner's name for each of a batch's {len(inputs)} pictures, got {names!r}")
+    return list(names)
+
+
+def _all_equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    return len(first) == len(second) and all(
+        one.device == other.device and torch.equal(one, other) for one, other in zip(first, second, strict=True)
+    )

@@ -1,0 +1,81 @@
+"""`ScannerDice`: Dice for each scanner, as a MONAI metric."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from monai.metrics import CumulativeIterationMetric
+from torch import Tensor
+
+from medtta.imaging.dice import dice
+from medtta.io.scanners import UNKNOWN
+from medtta.models.outputs import OutputClasses
+from medtta.plugin.classes import classes_of
+from medtta.transforms.metadata import each_image
+
+__all__ = ["ScannerDice"]
+
+
+class ScannerDice(CumulativeIterationMetric):
+    """Takes discrete masks, a channel for each class or as class numbers, and scores their lungs.
+
+    Scanners come from the predictions' metadata, or from `scanners`.
+
+    Args:
+        lung_channels: the channels, or class numbers, that are lung. By default, those that `AdaptiveInferer` used;
+            or else all but the background, which is the first channel if that covers the picture's corners.
+
+    Example:
+        >>> metric(y_pred=masks, y=labels)
+        >>> metric.aggregate()  # {"Acme DX1": 0.96, ...}
+    """
+
+    def __init__(self, lung_channels: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.classes = OutputClasses(lungs=tuple(lung_channels))
+        self._names: dict[int, str] = {}
+
+    def __call__(self, y_pred: Any, y: Any = None, scanners: Sequence[str] | None = None) -> Tensor:
+        if scanners is None:
+            batches = [y_pred] if isinstance(y_pred, Tensor) else y_pred
+            scanners = [name for it in batches for name in each_image(it, "scanner", UNKNOWN, batched=it.ndim == 4)]
+        scores = torch.tensor(
+            [self._compute_tensor(*pair) for pair in zip(y_pred, y, strict=True)], dtype=torch.float64
+        )
+        codes = [zlib.crc32(name.casefold().encode()) for name in scanners]  # Buffers hold only numbers.
+        self._names |= dict(zip(codes, scanners, strict=True))
+        self.extend(scores[:, None], torch.tensor(codes)[:, None])
+        return scores
+
+    def aggregate(self) -> dict[str, float]:
+        if not len(self):
+            return {}
+        scores, codes = self.get_buffer()
+        return dict(
+            sorted(
+                (self._names.get(code, str(code)), float(scores[codes == code].mean()))
+                for code in codes.unique().tolist()
+            )
+        )
+
+    def _compute_tensor(self, y_pred: Tensor, y: Tensor) -> float:
+        if y_pred.shape[1:] != y.shape[1:] or (y_pred != y_pred.long()).any():
+            raise ValueError(f"expected discrete masks of one size (see AsDiscrete), got {y_pred.shape} and {y.shape}")
+        classes = classes_of(y_pred, self.classes)
+        predicted, truth = (mask.as_subclass(Tensor).cpu() for mask in (y_pred, y))
+        label_lungs = classes.lungs if len(truth) == len(predicted) > 1 or _has_class_numbers(truth) else ()
+        predicted_lungs = () if classes.sigmoid and len(predicted) == 1 else classes.lungs
+        return float(dice(_lungs(predicted, predicted_lungs), _lungs(truth, label_lungs)))
+
+
+def _has_class_numbers(mask: Tensor) -> bool:
+    """A label of one value, such as 0 and 255, is just the lungs."""
+    return len(mask) == 1 and len(mask[mask > 0].unique()) > 1
+
+
+def _lungs(mask: Tensor, channels: Sequence[int]) -> Tensor:
+    if len(mask) == 1:
+        return torch.isin(mask[0], torch.tensor(channels)) if channels else mask[0] > 0
+    has_background = mask[0][[0, 0, -1, -1], [0, -1, 0, -1]].bool().sum() > 2
+    return (mask[list(channels or range(int(has_background), len(mask)))] > 0).any(0)

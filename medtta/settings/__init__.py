@@ -1,0 +1,111 @@
+"""Every setting of a run. docs/reference.md and the files in configs explain them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from medtta.settings.section import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Method = Literal["auto", "none", "adabn", "tent", "sar", "itta"]
+Episode = Literal["image", "study", "run", "never"]
+MaskFormat = Literal["png", "nifti", "seg"]
+
+MIN_CONFIDENCE = 0.91
+LOWEST_THRESHOLD = 0.6
+Threshold = Annotated[float, Field(ge=LOWEST_THRESHOLD, le=1)]
+
+
+class AdaBNSettings(Section):
+    statistics: Literal["image", "scanner", "blend"] = "blend"
+    scanner_share: Share = 0.15
+    image_share: Share = 0.7
+    momentum: float = Field(default=0.05, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if self.scanner_share + self.image_share > 1:
+            raise ValueError("scanner_share and image_share may add up to 1 at most")
+        return self
+
+
+class EntropySettings(AdaBNSettings):
+    learning_rate: NonNegativeFloat = 1e-3
+    reliable_only: bool = True
+    weighted: bool = False
+    balanced: bool = True
+    guide: bool = True
+    information: NonNegativeFloat = 0.0
+    class_ratio: NonNegativeFloat = 0.0
+    source_lung_share: float = Field(default=0.25, gt=0, lt=1)
+    restore: Share = 0.01
+
+
+class SARSettings(EntropySettings):
+    learning_rate: NonNegativeFloat = 5e-2
+    restore: Share = 0.0
+    rho: NonNegativeFloat = 0.05
+    frozen_top: float = Field(default=0.25, ge=0, lt=1)
+    collapse_dice: Share = 0.85
+
+
+class ITTASettings(Section):
+    learning_rate: NonNegativeFloat = 0.02
+    plain_learning_rate: NonNegativeFloat = 0.002
+    pull: Share = 0.05
+    learned_loss: bool = True
+
+
+class AutoSettings(Section):
+    steps: NonNegativeInt = 60
+
+
+class ModelSettings(Section):
+    value_range: tuple[float, float] = (0.0, 255.0)
+    activation: Literal["sigmoid", "softmax"] | None = None
+    lung_channels: tuple[NonNegativeInt, ...] = ()
+
+    def overridden(self, sigmoid: bool, lung_channels: Sequence[int]) -> Self:
+        """By the plugin's short forms, where they are given."""
+        return self.load(self, activation="sigmoid" if sigmoid else None, lung_channels=tuple(lung_channels) or None)
+
+
+class Settings(Section):
+    method: Method = "auto"
+    episode: Episode = "never"
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    min_confidence: Threshold | None = None
+    format: tuple[MaskFormat, ...] = Field(default=("png",), min_length=1)
+    probabilities: bool = False
+    scanner_tags: tuple[str, ...] = ()
+    scanner_table: Path | None = None
+    polarity: dict[str, Literal["MONOCHROME1", "MONOCHROME2"]] = Field(default_factory=dict)
+    workers: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    mixed_precision: bool | None = None
+    model: ModelSettings = ModelSettings()
+    auto: AutoSettings = AutoSettings()
+    adabn: AdaBNSettings = AdaBNSettings()
+    tent: EntropySettings = EntropySettings()
+    sar: SARSettings = SARSettings()
+    itta: ITTASettings = ITTASettings()
+
+    @field_validator("format", "scanner_tags", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("format")
+    @classmethod
+    def _in_standard_order(cls, value: tuple[MaskFormat, ...]) -> tuple[MaskFormat, ...]:
+        return tuple(sorted(set(value), key=["png", "nifti", "seg"].index))
+
+    @property
+    def for_method(self) -> Section:
+        return getattr(self, self.method, Section())
+
+    def affecting_results(self) -> dict[str, Any]:
+        unused = {"auto", "adabn", "tent", "sar", "itta"} - {self.method}
+        return self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", *unused})

@@ -1,0 +1,155 @@
+"""A run's results, and the tables that hold them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from medtta.errors import MedttaError
+from medtta.io.tables import read_table, write_table
+from medtta.store.folders import read_marker
+from medtta.store.state_file import check_format
+
+RUN_FORMAT = 1
+Status = Literal["accepted", "abstained", "skipped", "failed"]
+STATUSES: tuple[Status, ...] = ("accepted", "abstained", "skipped", "failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A row of results.csv. `file` is relative to the input, and the other paths to the run folder."""
+
+    file: str
+    study_uid: str
+    scanner: str
+    status: Status
+    reason: str = ""
+    confidence: float | None = None
+    mean_entropy: float | None = None
+    reliable_ratio: float | None = None
+    mask: str = ""
+    abstention_mask: str = ""
+    probabilities: str = ""
+    preview: str = ""
+    sop_uid: str = ""
+    other_view: str = ""
+    row_spacing: float | None = None
+    column_spacing: float | None = None
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A row of flagged.csv: a study that a person must look at, described by its worst radiograph."""
+
+    study_uid: str
+    scanner: str
+    status: Status
+    confidence: float | None
+    reason: str
+    file: str
+    radiographs: int
+    """How many of the study's radiographs were abstained on or failed."""
+
+
+@dataclass(frozen=True)
+class ScannerSummary:
+    scanner: str
+    identified_by: dict[str, str]
+    counts: dict[str, int]
+    confidence: float | None
+    """The mean over its frontal chests."""
+    adapted: bool
+    account: str
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    method: str
+    model: str
+    model_hash: str
+    threshold: float
+    results: list[Result]
+    scanners: list[ScannerSummary]
+    notes: list[str]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return count_statuses(self.results)
+
+    @property
+    def flagged(self) -> list[Flag]:
+        """Worst first. A file with no study UID is a study of its own."""
+        studies: dict[str, list[Result]] = defaultdict(list)
+        for result in sorted(filter(needs_review, self.results), key=worst_first):
+            studies[result.study_uid or f"/{result.file}"].append(result)
+        return [
+            Flag(
+                worst.study_uid, worst.scanner, worst.status, worst.confidence, worst.reason, worst.file, 1 + len(rest)
+            )
+            for worst, *rest in studies.values()
+        ]
+
+
+def needs_review(result: Result) -> bool:
+    return result.status == "abstained" or (result.status == "failed" and not result.other_view)
+
+
+def worst_first(result: Result) -> tuple[float, str]:
+    return -1 if result.confidence is None else result.confidence, result.file
+
+
+def count_statuses(results: Iterable[Result]) -> dict[str, int]:
+    counts = Counter(result.status for result in results)
+    return {status: counts[status] for status in STATUSES}
+
+
+def write_rows(path: Path, kind: type, rows: Sequence[Any]) -> None:
+    write_table(path, [column.name for column in fields(kind)], map(asdict, rows))
+
+
+def read_description(run: Path) -> dict[str, Any]:
+    description = read_marker(run / "run.json", "format_version", "model_hash", "settings", "finished")
+    check_format(description["format_version"], RUN_FORMAT, run / "run.json")
+    return description
+
+
+def open_run(run: str | Path) -> Run:
+    """Read a finished run folder."""
+    path = Path(run)
+    if not (path / "run.json").exists():
+        raise MedttaError(f"{path} is not a run folder; `medtta adapt --out` makes one")
+    description = read_description(path)
+    if not description["finished"]:
+        raise MedttaError(f"the run in {path} has not finished; the same `medtta adapt` command finishes it")
+    try:
+        results = [_result(row) for row in read_table(path / "results.csv")]
+    except (OSError, TypeError, ValueError):
+        raise MedttaError(
+            f"{path / 'results.csv'} is missing or damaged; the same `medtta adapt` command rewrites it"
+        ) from None
+    return Run(
+        path,
+        description["settings"]["method"],
+        description["model"],
+        description["model_hash"],
+        description["threshold"],
+        results,
+        [ScannerSummary(**scanner) for scanner in description["scanners"]],
+        description["notes"],
+    )
+
+
+def flagged(run: str | Path) -> list[Flag]:
+    """The studies of a run that a person must look at, worst first."""
+    return open_run(run).flagged
+
+
+def _result(row: dict[str, str]) -> Result:
+    values: dict[str, Any] = {"study_uid": "", "scanner": ""}
+    for column in fields(Result):
+        if cell := row.get(column.name):
+            values[column.name] = float(cell) if column.type == float | None else cell
+    return Result(**values)

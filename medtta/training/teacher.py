@@ -1,0 +1,31 @@
+"""Pseudo-labels from a teacher network, for whatever the training sets leave unlabelled."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch.nn import functional as F
+
+from medtta.errors import MedttaError
+from medtta.models.bundle import read_bundle
+from medtta.models.loading import load_model
+from medtta.training.data import Examples, mirror_order
+from medtta.training.losses import class_logits
+
+
+@torch.no_grad()
+def add_pseudo_labels(examples: Examples, teacher: Path, classes: Sequence[str], device: torch.device) -> None:
+    """Fill unlabelled pixels with the teacher's probabilities, averaged over each picture and its mirror image."""
+    known = [name for name in read_bundle(teacher, trusted=False).channel_names if name != "background"]
+    if known != list(classes):
+        raise MedttaError(f"the teacher {teacher} has the classes {known}, but the recipe has {list(classes)}")
+    model = load_model(teacher)
+    network = model.network.to(device)
+    for image, labels in zip(examples.images, examples.labels, strict=True):
+        if not labels.isnan().any():
+            continue
+        picture = model.preprocessing(255 * image[0].numpy())[0].to(device)
+        plain, mirrored = class_logits(network(torch.stack([picture, picture.flip(-1)])), len(classes)).sigmoid()
+        probabilities = (plain + mirrored[mirror_order(classes)].flip(-1)) / 2
+        probabilities = F.interpolate(probabilities[None], labels.shape[-2:], mode="bilinear")[0]
+        labels.copy_(torch.where(labels.isnan(), probabilities.to(labels), labels))
