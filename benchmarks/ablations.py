@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from common import TARGETS, Bench, row
+from common import FIRST_THREE, Bench, row
 
 import medtta
 
@@ -25,13 +25,13 @@ TEST_TIME = {
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    export = bench.export("targets", TARGETS)
-    row("training", "test time", "validation", "perturbed", *TARGETS, "mean")
+    export = bench.export("targets", FIRST_THREE)
+    row("training", "test time", "validation", "perturbed", *FIRST_THREE, "mean")
     for name in bench.parts(RECIPES):
         training = bench.train(f"ablation-{name}", {"size": 128, "epochs": 24} | RECIPES[name])
         for label in list(TEST_TIME)[: {"itta": 3}.get(name, 1)]:
             out = bench.work / "runs" / f"ablation-{name}-{label}"
             medtta.adapt(export / "dicom", out, model=training.model, config=TEST_TIME[label])
             scores = medtta.evaluate(out, labels=export / "labels", ignore=export / "ignore").scanners
-            dice = [next(it.dice for it in scores if site in it.scanner) for site in TARGETS]
+            dice = [next(it.dice for it in scores if site in it.scanner) for site in FIRST_THREE]
             row(name, label, training.chosen.dice, training.chosen.perturbed_dice, *dice, np.mean(dice))

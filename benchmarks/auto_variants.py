@@ -1,51 +1,63 @@
-"""What each part of `auto` is worth, and whether choosing among them on two sites carries over to the third."""
+"""What each part of `auto` is worth, beside TENT with the same post-processing. At the model's own resolution."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
-from common import TARGETS, Bench, row
+from common import UNSEEN, Bench, row
+from torch import Tensor
 
 import medtta
-from medtta.adaptation import auto, self_training
-
-VARIANTS: dict[str, dict[str, Any]] = {
-    "as shipped": {},
-    "no self-training": {"steps": 0},
-    "half the steps": {"steps": 30},
-    "a third of the learning rate": {"patch": (self_training, "LEARNING_RATE", 5e-4)},
-    "no lean": {"patch": (auto, "LEAN", 0.0)},
-    "labels at 0.5": {"patch": (auto, "LABEL_THRESHOLD", 0.5)},
-    "sample of 8": {"sample": 8},
-    "sample of 1": {"sample": 1},
-}
+from medtta.adaptation.base import SAMPLE
+from medtta.anatomy.post_processing import post_process, two_lungs
+from medtta.imaging.dice import dice
+from medtta.imaging.framing import Frame
+from medtta.models.loading import Model
+from medtta.networks.reference import WHOLE_LUNG
 
 
-def scores(bench: Bench, name: str) -> Iterator[list[float]]:
-    model = medtta.load_model(bench.model(name))
-    sites = [bench.tensors(site, model) for site in TARGETS]
-    for label, variant in VARIANTS.items():
-        dice = []
-        for images, lungs, scored in sites:
-            with ExitStack() as patches:
-                if "patch" in variant:
-                    patches.enter_context(patch.object(*variant["patch"]))
-                adapter = medtta.AutoAdapter(model.network, classes=model.classes, steps=variant.get("steps"))
-                order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))
-                adapter.fit(images[order[: variant.get("sample", 32)]])
-                masks = torch.cat([model.classes.lung_logit(adapter.predict(image)) > 0 for image in images.split(1)])
-            dice.append(soft_dice(masks & scored, lungs & scored).mean().item())
-        row(name, label, *dice, np.mean(dice))
-        yield dice
+def variants(model: Model, images: Tensor) -> Iterator[tuple[str, list[Tensor]]]:
+    """Each variant's (1, 1, H, W) lung logits."""
+    lung_logit, pictures = model.classes.lung_logit, images.split(1)
+    auto = medtta.AutoAdapter(model.network, classes=model.classes)
+    anatomy = torch.stack([auto.examine(image) for image in images])
+
+    def processed(logits: list[Tensor]) -> list[Tensor]:
+        return [post_process(logit[0])[None] for logit in logits]
+
+    def applied(adapter: medtta.AutoAdapter) -> list[Tensor]:
+        return [lung_logit(adapter.predict(*pair)) for pair in zip(pictures, anatomy.split(1), strict=True)]
+
+    unadapted = [lung_logit(model.network(picture)) for picture in pictures]
+    yield "none", unadapted
+    yield "post-processing alone", processed(unadapted)
+    frames = [Frame.around(two_lungs(logits[WHOLE_LUNG] > 0)) for logits in anatomy]
+    yield (
+        "framing alone",
+        [it.paste(lung_logit(model.network(it.cut(x)))) for it, x in zip(frames, pictures, strict=True)],
+    )
+    tent = medtta.EntropyAdapter(model.network, classes=model.classes)
+    yield "tent with post-processing", processed([lung_logit(tent(picture)) for picture in pictures])
+    untrained = medtta.AutoAdapter(model.network, classes=model.classes, steps=0)
+    untrained.fit(images[:SAMPLE], list(anatomy[:SAMPLE]))
+    yield "auto without fine-tuning", applied(untrained)
+    auto.fit(images[:SAMPLE], list(anatomy[:SAMPLE]))
+    yield "auto", applied(auto)
+    auto.reset()
+    for day in torch.arange(min(len(images), 80)).split(2):
+        auto.fit(images[day], list(anatomy[day]))
+    yield "auto, two films a day", applied(auto)
 
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    table = np.mean([list(scores(bench, name)) for name in bench.parts(["stock_batch", "stock_instance"])], axis=0)
-    row("held out", "best on the other two", "its Dice", "Dice as shipped")
-    for index, site in enumerate(TARGETS):
-        best = np.delete(table, index, axis=1).mean(1).argmax()
-        row(site, list(VARIANTS)[best], table[best, index], table[0, index])
+    row("model", "variant", *UNSEEN, "mean")
+    for name in bench.parts(["stock_batch"]):
+        model, table = medtta.load_model(bench.model(name)), {}
+        for site in UNSEEN:
+            images, lungs, scored = bench.tensors(site, model)
+            for variant, logits in variants(model, images):
+                scores = dice((torch.cat(logits) > 0) & scored, lungs & scored)
+                table.setdefault(variant, []).append(scores.mean().item())
+        for variant, scores in table.items():
+            row(name, variant, *scores, float(np.mean(scores)))

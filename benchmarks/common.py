@@ -14,12 +14,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import medtta
-from medtta.io.labels import read_mask
+from medtta.io.labels.reading import read_mask
 from medtta.io.radiograph import read_radiograph
 from medtta.models.loading import Model
 
-TARGETS = ("montgomery", "hannover", "guangzhou")
-HOME = "shenzhen_test"
+SITES = ("montgomery", "hannover", "guangzhou", "covid", "wingspan_test", "shenzhen_test")
+UNSEEN = ("montgomery", "hannover", "covid")
+"""No shipped weight has seen these hospitals. Mean Dice is their mean."""
+FIRST_THREE = SITES[:3]
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
@@ -54,31 +56,37 @@ class Bench:
         return medtta.train(recipe, images=source / "images", labels=source / "masks", **folders)
 
     def model(self, name: str) -> str | Path:
-        if name == "segresnet":
-            return self.train(name, CONFIGS / "train_segresnet.yaml").model
         return "default" if name == "shipped" else self.data / "models" / name
 
-    def run(self, model: str, method: str, **settings: Any) -> tuple[medtta.Run, medtta.Evaluation]:
-        """On the three target sites and the source's test set, as one export of four scanners."""
-        export = self.export("export", [*TARGETS, HOME])
-        out = self.work / "runs" / "-".join([model, method, *(f"{key}{value}" for key, value in settings.items())])
-        config = medtta.Settings.load(
-            CONFIGS / f"{method}.yaml" if method != "none" else {"method": method}, **settings
-        )
-        run = medtta.adapt(export / "dicom", out, model=self.model(model), config=config, probabilities=True)
-        return run, medtta.evaluate(out, labels=export / "labels", ignore=export / "ignore")
+    def run(self, model: str, method: str) -> tuple[medtta.Run, medtta.Evaluation]:
+        """On the six sites as one export. The model that includes the area behind the heart is scored whole."""
+        is_whole = model == "stock_behind_heart"
+        export = self.export("whole", ["hannover", "guangzhou"]) if is_whole else self.export("export", SITES)
+        out = self.work / "runs" / f"{model}-{method}"
+        config = CONFIGS / f"{method}.yaml" if method != "none" else {"method": method}
+        run = medtta.adapt(export / "dicom", out, model=self.model(model), config=config)
+        return run, medtta.evaluate(out, labels=export / "labels", ignore=None if is_whole else export / "ignore")
+
+    def films(self, site: str) -> Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Each radiograph, its lungs and its scored pixels, in a shuffled order."""
+        paths = sorted((self.data / "sites" / site).glob("images/*.png"))
+        for path in (paths[index] for index in np.random.default_rng(0).permutation(len(paths))):
+            truth, ignore = (path.parents[1] / folder / path.name for folder in ("masks", "ignore"))
+            lungs = read_mask(truth)
+            yield read_radiograph(path).pixels, lungs, ~read_mask(ignore) if ignore.exists() else lungs | True
 
     def tensors(self, site: str, model: Model) -> tuple[Tensor, Tensor, Tensor]:
         """A site's model inputs, with its labels and its scored pixels at the same size."""
         cases = []
-        for path in sorted((self.data / "sites" / site).glob("images/*.png")):
-            image = model.preprocessing(read_radiograph(path).pixels)[0]
-            truth, ignore = (path.parents[1] / folder / path.name for folder in ("masks", "ignore"))
-            masks = np.stack([lungs := read_mask(truth), ~read_mask(ignore) if ignore.exists() else lungs | True])
-            cases.append(
-                (image, *(F.adaptive_avg_pool2d(torch.tensor(masks).float(), image.shape[-2:]) > 0.5).split(1))
-            )
+        for pixels, *masks in self.films(site):
+            image = model.preprocessing(pixels)[0]
+            small = F.adaptive_avg_pool2d(torch.tensor(np.stack(masks)).float(), image.shape[-2:]) > 0.5
+            cases.append((image, *small.split(1)))
         return tuple(torch.stack(part) for part in zip(*cases, strict=True))
+
+
+def site_of(scanner: str) -> str:
+    return next(site for site in SITES if site in scanner)
 
 
 def row(*cells: Any) -> None:

@@ -1,60 +1,41 @@
-"""Fit the weights in medtta/abstention/confidence.py, and score them on sites that the fit never saw."""
+"""Fit the weights in medtta/abstention/confidence.py, which give the reference's own error. Hannover is held out."""
 
 import numpy as np
 import torch
-from common import HOME, TARGETS, Bench, row
-from PIL import Image
+from common import SITES, Bench, row
+from scipy.optimize import nnls
+from torch.nn import functional as F
 
-from medtta.abstention.confidence import features
+from medtta.abstention.confidence import Weights
 from medtta.abstention.evidence import gather_evidence
-from medtta.anatomy.reference import second_opinion
+from medtta.anatomy.post_processing import post_process
+from medtta.anatomy.reference import load_reference
 from medtta.evaluation.measures import normalised_aurc
-from medtta.evaluation.scoring import FAILURE_DICE
-from medtta.io.radiograph import read_radiograph
-from medtta.settings import MIN_CONFIDENCE
+from medtta.imaging.dice import dice
+from medtta.networks.reference import LUNG
 
-RUNS = [
-    (model, method)
-    for model in ("shipped", "stock_batch", "stock_instance", "segresnet")
-    for method in ("auto", "none")
-]
+HELD_OUT = "hannover"
 
 
-def collect(bench: Bench) -> tuple[list[str], dict[str, np.ndarray]]:
-    cases, opinions = [], {}
-    for number, (model, method) in enumerate(RUNS):
-        run, evaluation = bench.run(model, method)
-        for result, score in zip(run.results, evaluation.files, strict=True):
-            image = torch.from_numpy(read_radiograph(bench.work / "export/dicom" / result.file).pixels)[None]
-            if result.file not in opinions:
-                opinions[result.file] = second_opinion(image, torch.device("cpu"))
-            logit = (torch.tensor(np.array(Image.open(run.path / result.probabilities)))[None] / 255).logit(1e-4)
-            evidence = gather_evidence(logit, image, opinions[result.file])
-            site = next(index for index, name in enumerate((*TARGETS, HOME)) if name in result.scanner)
-            cases.append((list(features(evidence).values()), score.dice, site, number, evidence.lungs == 2))
-    columns = map(np.array, zip(*cases, strict=True))
-    return list(features(evidence)), dict(zip(("features", "dice", "site", "run", "pair"), columns, strict=True))
-
-
-def fit(inputs: np.ndarray, dice: np.ndarray) -> np.ndarray:
-    """Least squares on log(1 - Dice). The constant then moves so that predictions are means, not medians."""
-    weights = np.linalg.lstsq(inputs, np.log(1 - dice))[0]
-    weights[0] += np.log(np.mean((1 - dice) / np.exp(inputs @ weights)))
-    return weights
+def measure(bench: Bench, site: str) -> np.ndarray:
+    """For each radiograph: 1, the instability, the doubt, and last the true error."""
+    cases = []
+    for pixels, lungs, scored in bench.films(site):
+        findings = load_reference().examine(torch.from_numpy(pixels)[None])
+        logit = post_process(findings.logits[[LUNG]])
+        evidence = gather_evidence(logit, findings)
+        mask = F.interpolate(logit[None], lungs.shape, mode="bilinear")[0, 0].numpy() > 0
+        cases.append((1, evidence.instability, evidence.doubt, 1 - dice(mask & scored, lungs & scored)))
+    return np.array(cases)
 
 
 if __name__ == "__main__":
-    names, cases = collect(Bench.from_command_line(__doc__))
-    inputs, dice, site, pair = (cases[name] for name in ("features", "dice", "site", "pair"))
-    print({name: round(float(weight), 2) for name, weight in zip(names, fit(inputs[pair], dice[pair]), strict=True)})
-    held_out = np.zeros(len(dice))
-    for index in range(len(TARGETS)):
-        weights = fit(inputs[pair & (site != index)], dice[pair & (site != index)])
-        held_out[site == index] = (pair * (1 - np.exp(inputs @ weights)))[site == index]
-    row("model", "method", "coverage", "failures among accepted", "normalised AURC", "mean absolute error")
-    for number, names in enumerate(RUNS):
-        chosen = (cases["run"] == number) & (site < len(TARGETS))
-        truth, confidence = dice[chosen], held_out[chosen]
-        accepted = confidence >= MIN_CONFIDENCE
-        failures = (truth[accepted] < FAILURE_DICE).mean()
-        row(*names, accepted.mean(), failures, normalised_aurc(truth, confidence), np.abs(truth - confidence).mean())
+    bench = Bench.from_command_line(__doc__)
+    sites = {site: measure(bench, site) for site in SITES}
+    fitted = np.concatenate([cases for site, cases in sites.items() if site != HELD_OUT])
+    weights = nnls(fitted[:, :-1], fitted[:, -1])[0]
+    print(Weights(*weights.round(3).tolist()))
+    row("site", "Dice", "expected", "mean absolute error", "normalised AURC")
+    for site, cases in sites.items():
+        truth, expected = 1 - cases[:, -1], 1 - cases[:, :-1] @ weights
+        row(site, truth.mean(), expected.mean(), np.abs(truth - expected).mean(), normalised_aurc(truth, expected))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import TARGETS, Bench, row
+from common import FIRST_THREE, Bench, row
 
 from medtta.imaging.phantoms import chest
 from medtta.synthetic.dicom import save, synthetic_dicom
@@ -46,7 +46,7 @@ def report(label: str, *command: object, stock: float | None = None) -> float:
 
 
 def against_stock(bench: Bench, out: Path) -> None:
-    folder = bench.export("full", TARGETS, "--full-size") / "dicom"
+    folder = bench.export("full", FIRST_THREE, "--full-size") / "dicom"
     stock = report(
         "stock pipeline", sys.executable, bench.data / "tools/stock_pipeline.py", folder, "--out", out / "stock"
     )
@@ -58,7 +58,7 @@ def against_stock(bench: Bench, out: Path) -> None:
 
 
 def other_commands(bench: Bench, out: Path) -> None:
-    export, model = bench.export("full", TARGETS, "--full-size"), bench.model("stock_batch")
+    export, model = bench.export("full", FIRST_THREE, "--full-size"), bench.model("stock_batch")
     folder, labels = export / "dicom", ["--labels", export / "labels", "--ignore", export / "ignore"]
     report("--help", *MEDTTA, "--help")
     report("demo", *MEDTTA, "demo", "--out", out / "demo")

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from common import CONFIGS, TARGETS, Bench, row
+from common import CONFIGS, FIRST_THREE, Bench, row
 from torch import Tensor
 
 import medtta
 from medtta.adaptation.methods import make_adapter
+from medtta.anatomy.reference import load_reference
 from medtta.imaging.augmentation import Augment
 from medtta.imaging.dice import dice
 from medtta.imaging.prior import threshold_prior
@@ -40,17 +41,19 @@ def stream(site: tuple[Tensor, Tensor, Tensor], seed: int) -> Iterator[tuple[Ten
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    row("model", "method", *(f"{site}, {part}" for site in TARGETS for part in ("first third", "last third")), "all")
+    row(
+        "model", "method", *(f"{site}, {part}" for site in FIRST_THREE for part in ("first third", "last third")), "all"
+    )
     for name, method in (run.split(":") for run in bench.parts(RUNS)):
         model = medtta.load_model(bench.model(name))
         settings = medtta.Settings.load({"method": method} if method == "none" else CONFIGS / f"{method}.yaml")
-        adapter, dice = make_adapter(model.network, model.classes, settings), []
-        for seed, site in enumerate(bench.tensors(site, model) for site in TARGETS):
+        adapter, scores = make_adapter(model.network, model.classes, settings, load_reference()), []
+        for seed, site in enumerate(bench.tensors(site, model) for site in FIRST_THREE):
             if not adapter.online:
                 adapter.reset()
                 adapter.fit(image[0] for _, (image, _) in zip(range(32), stream(site, seed), strict=False))
             for image, labels in stream(site, seed):
                 mask = model.classes.lung_logit(adapter(image) if adapter.online else adapter.predict(image)) > 0
                 if labels is not None:
-                    dice.append(soft_dice(mask & labels[:, 1:], labels[:, :1] & labels[:, 1:]).item())
-        row(name, method, *np.reshape(dice, (len(TARGETS), 3, -1)).mean(2)[:, ::2].ravel(), np.mean(dice))
+                    scores.append(dice(mask & labels[:, 1:], labels[:, :1] & labels[:, 1:]).item())
+        row(name, method, *np.reshape(scores, (len(FIRST_THREE), 3, -1)).mean(2)[:, ::2].ravel(), np.mean(scores))

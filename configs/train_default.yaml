@@ -1,4 +1,4 @@
-# The shipped model's recipe. docs/model-card.md gives the command.
+# A small network, trained from nothing on --images and --labels. train_reference.yaml shows what more a recipe can do.
 network:                     # Any 2D MONAI network with 1 or 2 output channels, written as in a bundle
   _target_: medtta.TIGUNetPlusPlus
   channels: [16, 32, 64, 112, 176]

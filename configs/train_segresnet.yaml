@@ -1,4 +1,4 @@
-# A network of another kind (GroupNorm, sigmoid), lightly trained: a stand-in for a user's model in the benchmarks.
+# A MONAI network of another kind (GroupNorm, sigmoid), lightly trained.
 network:
   _target_: SegResNet
   spatial_dims: 2

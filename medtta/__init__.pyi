@@ -12,6 +12,7 @@ from .evaluation.evaluate import Evaluation as Evaluation
 from .evaluation.evaluate import evaluate as evaluate
 from .models.loading import load_model as load_model
 from .networks.dino import DinoSegmenter as DinoSegmenter
+from .networks.reference import ReferenceNetwork as ReferenceNetwork
 from .networks.tig_unet import TIGUNetPlusPlus as TIGUNetPlusPlus
 from .pipeline.adapt import adapt as adapt
 from .pipeline.scan import Scan as Scan

@@ -1,16 +1,19 @@
-"""The default method, on a small network that has only ever seen clean phantoms."""
+"""The default method, on small networks that have only ever seen clean phantoms."""
 
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, by_file, dice, mask_of, write_chest
+from helpers import SMALL, by_file, dice, mask_of, network, write_bundle, write_chest, write_png
+from monai import transforms as T
+from monai.data import DataLoader, Dataset, decollate_batch
 from monai.networks.nets import UNet
 from torch.nn import functional as F
 
 import medtta
-from medtta.adaptation import auto
 from medtta.imaging.phantoms import chest
 from medtta.imaging.ranges import unit_range
+
+UNET = {"spatial_dims": 2, "in_channels": 1, "channels": [8, 16, 16], "strides": [2, 2], "norm": "batch"}
 
 
 def phantoms(seeds):
@@ -21,87 +24,205 @@ def phantoms(seeds):
 
 
 def elsewhere(images):
-    """Another scanner: dark and flat."""
-    return 0.02 + 0.45 * images
+    """Another scanner's tone curve."""
+    return images**2.5
 
 
-@pytest.fixture(scope="module")
-def source():
+def trained(labels_of, classes=2):
     torch.manual_seed(0)
-    net, (images, lungs) = UNet(2, 1, 2, (8, 16, 16), (2, 2), norm="batch"), phantoms(range(24))
-    optimizer = torch.optim.Adam(net.parameters(), 2e-2)
+    net, (images, lungs) = UNet(out_channels=classes, **UNET), phantoms(range(24))
+    labels, optimizer = labels_of(images, lungs)[:, 0].long(), torch.optim.Adam(net.parameters(), 2e-2)
     for step in range(150):
-        batch = slice(step % 3, None, 3)
         optimizer.zero_grad()
-        F.cross_entropy(net(images[batch]), lungs[batch, 0].long()).backward()
+        F.cross_entropy(net(images[step % 3 :: 3]), labels[step % 3 :: 3]).backward()
         optimizer.step()
     return net.eval()
 
 
-def score(logits, lungs):
-    return dice(logits.argmax(1, keepdim=True).numpy() > 0, lungs.numpy())
+@pytest.fixture(scope="module")
+def source():
+    return trained(lambda _, lungs: lungs)
 
 
-@pytest.mark.parametrize("count", [1, 16])
-def test_recovers_from_a_shift(source, count):
-    images, lungs = phantoms(range(100, 100 + count))
-    adapter = medtta.AutoAdapter(source)
-    adapter.fit(elsewhere(images))
-    assert score(source(elsewhere(images)), lungs) < 0.7
-    assert score(adapter.predict(elsewhere(images)), lungs) > 0.85
-    assert adapter.outcome().adapted
+@pytest.fixture(scope="module")
+def anatomy():
+    """The reference's logits of each phantom, found once."""
+    adapter = medtta.AutoAdapter(network("UNet"))
+    return torch.stack([adapter.examine(image) for image in phantoms(range(100, 140))[0]])
 
 
-def test_never_teaches_itself_one_blob():
-    blob = torch.nn.Sequential(torch.nn.AvgPool2d(15, 1, 7), torch.nn.Conv2d(1, 1, 1))
-    blob[1].weight.data.fill_(50), blob[1].bias.data.fill_(-15)
-    adapter = medtta.AutoAdapter(blob)
-    adapter.fit(phantoms(range(12))[0])
-    assert "too few plausible masks" in adapter.outcome().account
+IMAGES, LUNGS = phantoms(range(100, 140))
+SEEN, UNSEEN = slice(32), slice(32, 40)
 
 
-def test_order_and_repeats_change_nothing(source):
-    images = elsewhere(phantoms(range(100, 108))[0])
-    first, second = medtta.AutoAdapter(source, steps=8), medtta.AutoAdapter(source, steps=8)
-    first.fit(images)
-    second.fit([*images.flip(0), *images[:3]])
-    second.fit(images)
-    assert second.pictures == 8
-    assert torch.equal(first.predict(images), second.predict(images))
+def score(logits, lungs=LUNGS[UNSEEN], label=1):
+    return dice(logits.argmax(1, keepdim=True).numpy() == label, lungs.numpy())
 
 
-def test_self_training_that_goes_wrong_is_undone(source, monkeypatch):
-    monkeypatch.setattr(auto, "self_train", lambda _, weights, *rest: [weight.normal_() for weight in weights])
-    images = elsewhere(phantoms(range(100, 112))[0])
-    ruined, untrained = medtta.AutoAdapter(source), medtta.AutoAdapter(source, steps=0)
-    ruined.fit(images)
-    untrained.fit(images)
-    assert "was undone" in ruined.outcome().account
-    assert torch.equal(ruined.predict(images), untrained.predict(images))
+def fitted(net, images, anatomy, each=32, **settings):
+    adapter = medtta.AutoAdapter(net, **settings)
+    for part, logits in zip(images.split(each), anatomy.split(each), strict=True):
+        adapter.load_state(adapter.state())  # As from one day's run to the next
+        adapter.fit(part, list(logits))
+    return adapter
 
 
-def test_the_sample_is_bounded(source):
-    adapter = medtta.AutoAdapter(source, steps=0)
-    adapter.fit(phantoms(range(40))[0])
-    assert adapter.pictures == 32 and not adapter.wants_more
+def test_fitting_is_kept_and_helps_on_pictures_that_it_never_saw(source, anatomy):
+    images = elsewhere(IMAGES)
+    tuned, framed = (fitted(source, images[SEEN], anatomy[SEEN], steps=steps) for steps in (None, 0))
+    before, only_framed, after = (
+        score(it)
+        for it in (
+            source(images[UNSEEN]),
+            *(adapter.predict(images[UNSEEN], anatomy[UNSEEN]) for adapter in (framed, tuned)),
+        )
+    )
+    assert before < 0.8 and after > max(0.92, only_framed + 0.01)
+    assert tuned.outcome().adapted and "Fine-tuned" in tuned.outcome().account
+
+    resumed = medtta.AutoAdapter(source)
+    resumed.load_state(tuned.state())
+    assert torch.equal(resumed.predict(images[:2], anatomy[:2]), tuned.predict(images[:2], anatomy[:2]))
+    tuned.reset()
+    assert tuned.state() == {} and torch.allclose(tuned.predict(images[:1], anatomy[:1]), source(images[:1]), atol=1e-4)
+
+
+def test_a_film_or_two_a_day_ends_as_well_as_one_run(source, anatomy):
+    images = elsewhere(IMAGES)
+    at_once, daily = (fitted(source, images[SEEN], anatomy[SEEN], each) for each in (32, 2))
+    at_once, daily = (score(adapter.predict(images[UNSEEN], anatomy[UNSEEN])) for adapter in (at_once, daily))
+    assert daily > at_once - 0.01
+
+
+def test_a_change_of_processing_is_noticed_and_fitted_again(source, anatomy):
+    def changed(images):
+        return unit_range(images + 3 * (images - F.avg_pool2d(images, 9, 1, 4))) ** 0.3
+
+    adapter = fitted(source, elsewhere(IMAGES[SEEN]), anatomy[SEEN], steps=60)
+    steps = int(adapter.steps)
+    adapter.fit(elsewhere(IMAGES[UNSEEN]), list(anatomy[UNSEEN]))
+    assert adapter.steps == steps
+    before = score(adapter.predict(changed(IMAGES[UNSEEN]), anatomy[UNSEEN]))
+    adapter.fit(changed(IMAGES[SEEN]), list(anatomy[SEEN]))
+    assert "fitted again" in adapter.outcome().account
+    assert score(adapter.predict(changed(IMAGES[UNSEEN]), anatomy[UNSEEN])) > before + 0.02
+
+
+def test_a_model_that_is_right_is_left_alone(source):
+    with torch.no_grad():
+        logits = source(IMAGES)
+    agreeing = (logits[:, 1:] - logits[:, :1]).expand(-1, 5, -1, -1)
+    adapter = fitted(source, IMAGES[SEEN], agreeing[SEEN])
+    assert not adapter.outcome().adapted and adapter.steps == 0
+    assert score(adapter.predict(IMAGES[UNSEEN], agreeing[UNSEEN]), logits[UNSEEN].argmax(1, keepdim=True) > 0) > 0.998
+
+
+def test_the_area_behind_the_heart_stays_as_the_model_has_it(anatomy):
+    rows, columns = torch.meshgrid(torch.arange(64), torch.arange(64), indexing="ij")
+    heart = (rows > 28) & (rows < 42) & (columns > 34) & (columns < 46)
+    anatomy = anatomy.clone()
+    anatomy[:, 4] = torch.where(heart, 9, anatomy[:, 0])
+    for net, is_included in [(trained(lambda _, lungs: lungs | heart), True), (trained(lambda _, lungs: lungs), False)]:
+        adapter = fitted(net, elsewhere(IMAGES[SEEN]), anatomy[SEEN], steps=80)
+        masks = adapter.predict(elsewhere(IMAGES[UNSEEN]), anatomy[UNSEEN]).argmax(1, keepdim=True)
+        assert adapter.steps and masks[heart & ~LUNGS[UNSEEN]].float().mean() == pytest.approx(is_included, abs=0.2)
+
+
+def test_a_class_that_the_reference_doesnt_know_survives(anatomy):
+    def belly(images):
+        return (torch.arange(64)[:, None] > 50) & (images > 0.6)
+
+    net = trained(lambda images, lungs: torch.where(lungs, 1, 2 * belly(images)), classes=3)
+    images = IMAGES**1.6
+    adapter = fitted(net, images[SEEN], anatomy[SEEN], classes=medtta.load_model(net, preprocessing=SMALL).classes)
+    before, after = net(images[UNSEEN]), adapter.predict(images[UNSEEN], anatomy[UNSEEN])
+    assert adapter.steps and score(after) > score(before)
+    assert score(after, belly(IMAGES[UNSEEN]), label=2) > score(before, belly(IMAGES[UNSEEN]), label=2) - 0.01
+
+
+def test_a_model_of_something_else_is_never_forced_into_two_lungs(anatomy):
+    net = trained(lambda images, lungs: (images > 0.6) & ((torch.arange(64) - 32).abs() < 8))
+    adapter = fitted(net, IMAGES[SEEN], anatomy[SEEN])
+    assert "nothing like two lungs" in adapter.outcome().account
+    assert torch.allclose(adapter.predict(IMAGES[UNSEEN], anatomy[UNSEEN]), net(IMAGES[UNSEEN]), atol=1e-4)
+
+
+def test_fitting_inside_a_callers_autocast_learns_the_same(source, anatomy):
+    plain = fitted(source, elsewhere(IMAGES[:8]), anatomy[:8], steps=24).state()
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        inside = fitted(source, elsewhere(IMAGES[:8]), anatomy[:8], steps=24).state()
+    assert plain["steps"] == 6 and all(torch.equal(plain[name], inside[name]) for name in plain)
 
 
 @pytest.mark.parametrize("method", ["auto", "adabn", "tent"])
 def test_names_other_scanners_copies_and_odd_pictures_change_nothing(source, tmp_path, method):
-    for index in range(7):
-        write_chest(tmp_path / f"clean/{index}", index, np.sqrt)
-        write_chest(tmp_path / f"mixed/{9 - index}-same", index, np.sqrt)
-        write_chest(tmp_path / f"mixed/{9 - index}-other", 50 + index, np.square, Manufacturer="Other")
-    write_chest(tmp_path / "mixed/copy", 3, np.sqrt, SOPInstanceUID="1.2.3")
-    for index, odd in enumerate([np.flipud, np.rot90, lambda it: 1 - it, np.zeros_like]):
+    for index in range(4):
+        write_chest(tmp_path / f"clean/{index}", index, elsewhere)
+        write_chest(tmp_path / f"mixed/{9 - index}-same", index, elsewhere)
+        write_chest(tmp_path / f"mixed/{9 - index}-other", 50 + index, np.sqrt, Manufacturer="Other")
+    write_chest(tmp_path / "mixed/copy", 3, elsewhere, SOPInstanceUID="1.2.3")
+    for index, odd in enumerate([lambda it: it[:, :64], np.zeros_like]):
         write_chest(tmp_path / f"mixed/odd{index}", 20 + index, odd)
 
-    options = {"model": source, "preprocessing": SMALL, "method": method, "config": {"auto": {"steps": 8}}}
+    options = {"model": source, "preprocessing": SMALL, "method": method}
     clean, mixed = (medtta.adapt(tmp_path / name, tmp_path / f"{name}-run", **options) for name in ("clean", "mixed"))
-    for index in range(7):
+    for index in range(4):
         assert np.array_equal(mask_of(clean, str(index)), mask_of(mixed, f"{9 - index}-same"))
         assert by_file(clean)[str(index)].confidence == by_file(mixed)[f"{9 - index}-same"].confidence
     assert np.array_equal(mask_of(mixed, "copy"), mask_of(clean, "3"))
+
+
+def test_the_command_line_and_the_plugin_agree_and_share_a_state(source, tmp_path):
+    for seed in range(35):  # More than a sample
+        picture, lungs = chest(seed, (64, 64))
+        write_png(tmp_path / f"ward/{seed:02}.png", elsewhere(picture))
+        write_png(tmp_path / f"labels/{seed:02}.png", lungs)
+    options = {"model": source, "preprocessing": SMALL}
+    run = medtta.adapt(tmp_path / "ward", tmp_path / "run", state=tmp_path / "by command", **options)
+    unadapted = medtta.adapt(tmp_path / "ward", tmp_path / "none", method="none", **options)
+    after, before = (medtta.evaluate(it.path, labels=tmp_path / "labels").overall.dice for it in (run, unadapted))
+    (stated,) = run.scanners
+    assert after > before + 0.1 and stated.expected_dice_before == unadapted.scanners[0].confidence
+    assert stated.expected_dice_after - stated.expected_dice_before == pytest.approx(after - before, abs=0.03)
+
+    steps = T.Compose([medtta.LoadRadiograph(), SMALL])
+    batches = list(DataLoader(Dataset(sorted((tmp_path / "ward").iterdir()), steps), batch_size=6))
+    fitting = medtta.AdaptiveInferer("auto", state=tmp_path / "by plugin")
+    fitting.fit(batches, source)
+    fitting.save_state()
+    for inferer in (fitting, medtta.AdaptiveInferer("auto", state=tmp_path / "by command")):
+        predictions = decollate_batch(inferer(batches[0], source))
+        for logits, image, result in zip(predictions, batches[0], run.results, strict=False):
+            verdict = medtta.Abstain()(logits, image)
+            assert dice(logits.argmax(0).numpy() > 0, mask_of(run, result.file)) > 0.995
+            assert verdict["confidence"] == pytest.approx(result.confidence, abs=0.003)
+            assert verdict["accepted"] == (result.status == "accepted")
+    again = medtta.adapt(tmp_path / "ward/00.png", tmp_path / "again", state=tmp_path / "by plugin", **options)
+    assert dice(mask_of(again, "00.png"), mask_of(run, "00.png")) > 0.995
+
+
+def bundle_of(net, folder, scaling):
+    steps = [{"_target_": "Resized", "keys": "image", "spatial_size": [64, 64], "mode": "area"}, *scaling]
+    network_def = {"_target_": "UNet", "out_channels": 2} | UNET
+    config = {"network_def": network_def, "preprocessing": {"_target_": "Compose", "transforms": steps}}
+    return write_bundle(folder, config, net.state_dict())
+
+
+def test_another_model_can_be_the_reference(source, tmp_path):
+    thin = trained(lambda _, lungs: F.max_pool2d(1 - lungs.float(), 3, 1, 1) == 0)
+    reference = bundle_of(thin, tmp_path / "thin", [{"_target_": "ScaleIntensityd", "keys": "image"}])
+    lungs = [write_chest(tmp_path / f"in/{seed}", seed) for seed in range(8)]
+    options = {"model": source, "preprocessing": SMALL, "config": {"reference": reference, "auto": {"steps": 400}}}
+    run = medtta.adapt(tmp_path / "in", tmp_path / "run", **options)
+    assert run.scanners[0].expected_dice_after > run.scanners[0].expected_dice_before
+    assert 0.6 < mask_of(run, "0").sum() / lungs[0].sum() < 0.9
+
+
+def test_a_model_that_expects_another_value_range_is_told(source, export, tmp_path):
+    options = {"model": bundle_of(source, tmp_path / "bundle", []), "method": "none"}
+    assert "model.value_range to [0, 1]" in medtta.adapt(export / "dicom/A0.dcm", tmp_path / "run", **options).notes[0]
+    config = {"model": {"value_range": [0, 1]}}
+    assert medtta.adapt(export / "dicom/A0.dcm", tmp_path / "set", config=config, **options).notes == []
 
 
 def test_a_small_chest_in_a_wide_collimation_is_found(tmp_path):

@@ -62,6 +62,12 @@ def test_a_truncated_file_never_gets_a_mask(tmp_path):
         frame = pydicom.encaps.get_frame(dataset.PixelData, 0)
         dataset.PixelData = pydicom.encaps.encapsulate([frame[: len(frame) * 3 // 4]])
         save(dataset, tmp_path / "in" / f"inner {name}")
+    for name in ("jpeg", "jpeg 12", "jpeg lossless signed", "jpeg-ls", "jpeg 2000"):  # And given an end marker
+        dataset = DICOMS[name]()
+        frame = pydicom.encaps.get_frame(dataset.PixelData, 0)
+        dataset.PixelData = pydicom.encaps.encapsulate([frame[: len(frame) * 2 // 3] + b"\xff\xd9"])
+        save(dataset, tmp_path / "in" / f"ended {name}")
+    (tmp_path / "in/ended.jpg").write_bytes((tmp_path / "in/turned.jpg").read_bytes() + b"\xff\xd9")
     assert {
         result.file: result.status
         for result in medtta.adapt(tmp_path / "in", tmp_path / "run").results
@@ -132,7 +138,7 @@ def test_no_patient_identity_and_no_live_text_gets_out(tmp_path, cli):
         write_chest(
             tmp_path / "in/b\x1b[2J\n.dcm",
             1,
-            np.flipud,
+            np.zeros_like,
             Manufacturer="../../up",
             StudyInstanceUID="ID77113355x",
             **private,

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import write_export
+from helpers import write_chest, write_export
 
 import medtta
 from medtta.evaluation.calibration import choose_threshold, labels_needed
@@ -35,17 +35,40 @@ def test_picks_a_threshold_above_the_failures():
     assert choose_threshold(confidences, confidences < 0.92, 0.05, 0.9) == 0.92
 
 
-def test_later_runs_use_the_stored_threshold(tmp_path, cli):
-    export, state = write_export(tmp_path / "export", ["A"], 9), tmp_path / "state"
-    run = medtta.adapt(export / "dicom", tmp_path / "run")
-    with pytest.raises(medtta.MedttaError, match=r"9 labelled studies are too few.*at least 86"):
-        medtta.calibrate(run.path, labels=export / "labels", state=state)
-    done = cli(
-        "calibrate", run.path, "--labels", export / "labels", "--state", state, "--rate", 0.4, "--confidence", 0.8
-    )
-    assert done.returncode == 0 and "At most 40.0%" in done.stdout
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    export = write_export(tmp_path_factory.mktemp("labelled"), ["A"], 9)
+    return export, medtta.adapt(export / "dicom", export / "run", method="adabn")
 
-    later = medtta.adapt(export / "dicom/A0.dcm", tmp_path / "later", state=state)
-    assert later.threshold != run.threshold and f"Threshold {later.threshold:g}" in done.stdout
-    with pytest.raises(medtta.MedttaError, match="method auto"):
-        medtta.adapt(export / "dicom", tmp_path / "other", state=state, method="none")
+
+def test_the_threshold_goes_under_the_default_only_when_asked(labelled, tmp_path, cli):
+    export, run = labelled
+    with pytest.raises(medtta.MedttaError, match=r"9 labelled studies are too few.*at least 86"):
+        medtta.calibrate(run.path, labels=export / "labels", state=tmp_path)
+    options = {"labels": export / "labels", "state": tmp_path, "rate": 0.4, "confidence": 0.8}
+    assert medtta.calibrate(run.path, **options).threshold == run.threshold
+    done = cli("calibrate", run.path, "--below-default", *(f"--{name}={value}" for name, value in options.items()))
+    assert done.returncode == 0 and "Threshold 0.6 " in done.stdout and "At most 40.0%" in done.stdout
+
+
+def test_it_holds_only_for_what_was_calibrated(labelled, tmp_path):
+    export, run = labelled
+    state = tmp_path / "state"
+    medtta.calibrate(run.path, labels=export / "labels", state=state, rate=0.4, confidence=0.8, below_default=True)
+
+    def later(source, name, **options):
+        made = medtta.adapt(source, tmp_path / name, **{"state": state, "method": "adabn"} | options)
+        return made.threshold, " ".join(made.notes)
+
+    assert later(export / "dicom/A0.dcm", "same", format="nifti") == (0.6, "")
+    write_chest(tmp_path / "other.dcm", 50, ManufacturerModelName="B")
+    write_chest(tmp_path / "new.dcm", 51, ManufacturerModelName="A")
+    for source, options, why in [
+        (export / "dicom/A0.dcm", {"config": {"adabn": {"statistics": "image"}}}, "settings have changed"),
+        (tmp_path / "other.dcm", {}, "no labelled radiograph was of this scanner"),
+        (tmp_path / "new.dcm", {}, "fitted further"),
+    ]:
+        threshold, notes = later(source, why, **options)
+        assert threshold == run.threshold and "lapsed" in notes and why in notes
+    with pytest.raises(medtta.MedttaError, match="method adabn"):
+        later(export / "dicom", "refused", method="none")

@@ -13,9 +13,9 @@ def test_the_demo_flags_the_odd_studies_and_scores_the_rest(cli, tmp_path):
     done = cli("demo", cwd=tmp_path)
     assert done.returncode == 0 and "synthetic" in done.stdout
     flagged = {row["file"] for row in rows(tmp_path / "demo_run/flagged.csv")}
-    assert flagged == {
-        str(path.relative_to(ROOT / "sample_data/dicom")) for path in ROOT.glob("sample_data/dicom/*/odd/*")
-    }
+    assert flagged == {"mobile/odd/blank.dcm", "mobile/odd/cut_off.dcm", "plate/odd/limb.dcm", "room/odd/white_out.dcm"}
+    plate = next(it for it in medtta.open_run(tmp_path / "demo_run").scanners if "Plate" in it.scanner)
+    assert plate.expected_dice_after > plate.expected_dice_before + 0.03
     assert [float(row["dice_accepted"]) > 0.92 for row in rows(tmp_path / "demo_run/evaluation.csv")] == [True] * 4
 
 
@@ -52,6 +52,8 @@ def test_sample_data_is_what_the_code_draws(sample, tmp_path):
         ({"model": "absent"}, "neither a bundle's folder"),
         ({"model": ROOT / "tests"}, "not a MONAI bundle"),
         ({"device": "tpu"}, "unknown device"),
+        ({"device": "cuda:first"}, "unknown device"),
+        ({"config": {"model": {"value_range": [5, 5]}}}, "black and white must differ"),
     ],
 )
 def test_a_run_that_cant_start_says_why_and_writes_nothing(sample, tmp_path, options, message):
@@ -64,6 +66,32 @@ def test_a_run_that_cant_start_says_why_and_writes_nothing(sample, tmp_path, opt
 def test_errors_are_one_line_with_status_2(cli, tmp_path, arguments):
     done = cli(*arguments, cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n"), done.stdout) == (2, 1, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("method: tent\nmethod: sar", "line 2 gives 'method' a second time"),
+        ("polarity:\n  Acme: MONOCHROME1\n  ACME: MONOCHROME2", "a second time"),
+        ("seed: 2026-13-45", "month"),
+        ("seed: !!int x", "can't read"),
+        ("workers: yes", "workers: it takes no yes or no"),
+        ("1: 2", "setting 1"),
+        ("[a]: 2", "can't read"),
+        ("false", "name: value"),
+        ("[" * 5000, "can't read"),
+        ("tent: {learning_rate: .nan}", "finite"),
+    ],
+)
+def test_bad_yaml_gets_a_message(sample, tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    with pytest.raises(medtta.MedttaError, match=message):
+        medtta.scan(sample / "dicom", config=tmp_path / "bad.yaml")
+
+
+def test_a_run_that_read_no_radiograph_does_not_exit_0(cli, sample, tmp_path):
+    done = cli("adapt", sample / "dicom/export.log", "--out", tmp_path / "run")
+    assert done.returncode == 1 and "no radiograph was read" in done.stderr
 
 
 def test_commands_without_a_network_never_import_torch(sample, sample_run):

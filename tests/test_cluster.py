@@ -25,16 +25,16 @@ def cluster(tmp_path):
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "--port", "0")
+        scheduler = start("scheduler", "--port", "0")
         workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
         with Client(scheduler_file=tmp_path / "scheduler.json", set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
-        yield json.loads((tmp_path / "scheduler.json").read_text())["address"], workers
+        yield json.loads((tmp_path / "scheduler.json").read_text())["address"], workers, scheduler
 
 
 def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_path):
-    address, workers = cluster
-    folder = write_export(tmp_path / "export", ["A", "B"], 8) / "dicom"
+    address, workers, _ = cluster
+    folder = write_export(tmp_path / "export", ["A", "B"], 5) / "dicom"
     write_export(tmp_path / "export", ["A"], 36)
 
     def kill_part_way():
@@ -45,7 +45,21 @@ def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_
 
     killer = threading.Thread(target=kill_part_way, daemon=True)
     killer.start()
-    for method in ("auto", "tent"):
+    for method in ("adabn", "tent"):
         remote = medtta.adapt(folder, tmp_path / method, method=method, scheduler=address)
         assert outputs(remote.path) == outputs(medtta.adapt(folder, tmp_path / f"local {method}", method=method).path)
     assert [worker.poll() for worker in workers] == [-9, None]
+
+
+@pytest.mark.parametrize(("lost", "message"), [("scheduler", "scheduler was lost"), ("workers", "no worker")])
+def test_a_lost_cluster_ends_the_run_with_a_message(cluster, tmp_path, monkeypatch, lost, message):
+    address, workers, scheduler = cluster
+    folder = write_export(tmp_path / "export", ["A"], 2) / "dicom"
+    monkeypatch.setattr("medtta.pipeline.cluster.WORKER_WAIT_SECONDS", 3)
+
+    def kill(*_):
+        for process in [scheduler] if lost == "scheduler" else workers:
+            threading.Timer(0.5, process.kill).start()
+
+    with pytest.raises(medtta.MedttaError, match=f"{message}.*same command"):
+        medtta.adapt(folder, tmp_path / "run", scheduler=address, progress=kill)

@@ -19,8 +19,10 @@ def label(export, name):
 
 
 def test_scores_agree_with_a_count_by_hand_and_with_monai(export, tmp_path):
-    lungs = write_chest(export / "dicom/A3.dcm", 9, np.flipud, ManufacturerModelName="A", ImagerPixelSpacing=[2, 3])
-    write_png(export / "labels/A3.png", np.flipud(lungs))
+    lungs = write_chest(
+        export / "dicom/A3.dcm", 9, lambda it: it[:80], ManufacturerModelName="A", ImagerPixelSpacing=[2, 3]
+    )
+    write_png(export / "labels/A3.png", lungs[:80])
     write_png(export / "labels/B3.png", write_chest(export / "dicom/B3.dcm", ManufacturerModelName="B", PixelData=b""))
     run = medtta.adapt(export / "dicom", tmp_path / "run")
     evaluation = medtta.evaluate(run.path, labels=export / "labels")

@@ -6,14 +6,14 @@ import math
 import pytest
 import torch
 from helpers import NETWORKS, network, pictures
-from medtta.training.steps import descend, itta_losses, misalignment
 from torch import nn
 from torch.nn import functional as F
 
 import medtta
 from medtta.adaptation.adabn import NothingToAdapt
 from medtta.models.outputs import OutputClasses, main_output
-from medtta.networks.itta import LearnedLoss, encoder_blocks
+from medtta.networks.itta import LearnedLoss, consistency_loss, encoder_blocks, two_styles
+from medtta.training.losses import misalignment, task_loss
 
 NAIVE = {"statistics": "image", "reliable_only": False, "balanced": False, "guide": False, "restore": 0}
 ADAPTERS = {
@@ -21,7 +21,6 @@ ADAPTERS = {
     "tent": lambda net: medtta.EntropyAdapter(net, reliable_only=False),
     "sar": lambda net: medtta.SARAdapter(net, reliable_only=False, collapse_dice=0),
     "itta": lambda net: medtta.ITTAAdapter(net, plain_learning_rate=0.1),
-    "auto": lambda net: medtta.AutoAdapter(net, steps=2),
 }
 
 
@@ -246,8 +245,13 @@ def test_training_f_w_aligns_the_gradients():
     blocks, learned = [block for block, _ in found], LearnedLoss(found[-1][1])
     optimizer, history = torch.optim.Adam(learned.parameters(), 3e-3), []
     for _ in range(25):
-        losses = itta_losses(net, blocks, learned, images, (images < 0.5).float(), torch.Generator().manual_seed(0))
-        history.append(descend(misalignment(net, *losses), optimizer))
+        outputs, features = two_styles(net, blocks, images, torch.Generator().manual_seed(0))
+        task = sum(task_loss(output, (images < 0.5).float(), torch.ones(1)) for output in outputs)
+        loss = misalignment(net, task, consistency_loss(*features, learned))
+        optimizer.zero_grad()
+        loss.backward(inputs=list(learned.parameters()))
+        optimizer.step()
+        history.append(loss.item())
     assert history[-1] < history[0] - 0.05
 
 

@@ -7,12 +7,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL, dice, mask_of, network, write_bundle, write_png
+from helpers import ROOT, SMALL, dice, mask_of, network, write_bundle, write_chest, write_png
 from monai import transforms as T
 from torch import nn
 from torch.nn import functional as F
 
 import medtta
+from medtta.models.preprocessing import Preprocessing
+from medtta.models.trust import harmless
 
 SHAPE = (150, 220)
 BLOB = np.zeros(SHAPE, bool)
@@ -233,5 +235,142 @@ def test_a_bundles_own_python_runs_only_when_trusted(tmp_path, step):
 
 def test_the_shipped_model_is_small_and_an_ordinary_bundle(tmp_path):
     folder = ROOT / "medtta" / "weights"
-    assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 20_000_000
     assert medtta.load_model(shutil.copytree(folder / "default", tmp_path / "copy")).hash == medtta.load_model().hash
+
+
+def test_anatomy_is_the_default_models_lungs_by_side_and_a_heart():
+    default, anatomy = medtta.load_model(), medtta.load_model("anatomy")
+    classes = anatomy.network(anatomy.example).argmax(1)[0].numpy()
+    assert dice(np.isin(classes, (1, 2)), default.network(default.example).argmax(1)[0].numpy() > 0) > 0.995
+    right, left, heart = (np.nonzero(classes == number)[1] for number in (1, 2, 3))
+    assert right.max() < heart.mean() < left.mean() and anatomy.classes.lungs == (1, 2)
+    assert default.hash != anatomy.hash
+
+
+def radiograph_in_space(folder):
+    """With the position that makes MONAI's PydicomReader give an affine."""
+    tags = {"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    write_chest(folder / "a.dcm", 2, PixelSpacing=[2.5, 3.0], ImagerPixelSpacing=[2.5, 3.0], **tags)
+    return folder / "a.dcm"
+
+
+@pytest.mark.parametrize("swap", [True, False])
+@pytest.mark.parametrize("axes", ["RA", "LP", "PL"])
+def test_orientation_and_spacing_act_as_in_monais_own_run(tmp_path, axes, swap):
+    path = radiograph_in_space(tmp_path)
+    orient = T.Orientation(axes, labels=(("L", "R"), ("P", "A")))
+    loader = T.LoadImage(reader="PydicomReader", swap_ij=swap, ensure_channel_first=True)
+    steps = T.Compose([loader, orient, T.Spacing((4.0, 4.0)), T.ScaleIntensity()])
+    ours = Preprocessing(steps, 1, (0, 255), affine="physical")(medtta.LoadRadiograph()(path)[0].numpy(), (2.5, 3.0))[0]
+    theirs = steps(path)
+    assert torch.allclose(Preprocessing(steps, 1, (0, 255)).turn.apply(ours), theirs.as_tensor(), atol=0.01)
+
+
+def test_a_bundle_for_itk_gets_upright_pictures_at_its_spacing(tmp_path):
+    path, seen = radiograph_in_space(tmp_path), []
+    steps = [
+        {"_target_": "LoadImaged", "keys": "image", "reader": "ITKReader"},
+        {"_target_": "Orientationd", "keys": "image", "axcodes": "LP", "labels": [["L", "R"], ["P", "A"]]},
+        {"_target_": "Spacingd", "keys": "image", "pixdim": [5.0, 6.0]},
+        {"_target_": "ScaleIntensityd", "keys": "image"},
+        {"_target_": "DivisiblePadd", "keys": "image", "k": 2},
+    ]
+    written = config() | {"preprocessing": {"_target_": "Compose", "transforms": steps}}
+    model = medtta.load_model(write_bundle(tmp_path / "bundle", written, unet().state_dict()))
+    model.network.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, 0]))
+    picture = medtta.LoadRadiograph()(path)[0].numpy()
+    model.network(model.preprocessing(picture, (2.5, 3.0))[0][None])
+    expected = F.interpolate(torch.from_numpy(picture.T)[None, None], seen[0].shape, mode="area")
+    assert seen[0].shape == pytest.approx((128 * 3 / 5, 160 * 2.5 / 6), abs=2)
+    assert np.corrcoef(seen[0].flatten(), expected.flatten())[0, 1] > 0.9
+
+
+def test_references_switches_and_the_checkpoints_path_are_followed(tmp_path):
+    written = config(extra=[{"_target_": "Flipd", "keys": "scan", "spatial_axis": 0, "_disabled_": "$not @flip"}])
+    written["network_def"]["out_channels"] = "@_meta_#network_data_format#outputs#pred#num_channels"
+    written["preprocessing"]["transforms"][3]["keys"] = "@##1#keys"
+    written |= {
+        "flip": False,
+        "use_sigmoid": True,
+        "windows": {"_target_": "SlidingWindowInferer", "roi_size": [32, 32], "sw_device": "@device"},
+        "inferer": "@windows",
+        "postprocessing": {"_target_": "Activationsd", "keys": "pred", "sigmoid": "@use_sigmoid"},
+        "loader": {
+            "_target_": "CheckpointLoader",
+            "load_path": "$@bundle_root + '/models/best.pt'",
+            "load_dict": {"ema": "@network_def"},
+        },
+    }
+    metadata = {
+        "network_data_format": {"outputs": {"pred": {"num_channels": 2, "channel_def": {"0": "a", "1": "lung"}}}}
+    }
+    stale = {name: 0 * value for name, value in unet().state_dict().items()}
+    bundle = write_bundle(tmp_path, written, stale, metadata)
+    torch.save({"model": stale, "ema": unet().state_dict()}, bundle / "models/best.pt")
+    model = medtta.load_model(bundle)
+    assert model.classes.sigmoid and "Flip" not in model.preprocessing.kinds
+    assert model.network.windows.roi_size == [32, 32] and model.network.windows.sw_device is None
+    assert all(
+        torch.equal(value, model.network.network.state_dict()[name]) for name, value in unet().state_dict().items()
+    )
+
+    written["postprocessing"]["_disabled_"] = written["windows"]["_disabled_"] = "true"
+    (bundle / "configs/inference.json").write_text(json.dumps(written))
+    assert not medtta.load_model(bundle).classes.sigmoid and medtta.load_model(bundle).network.windows is None
+
+
+def test_unnamed_channels_are_told_apart_or_refused(tmp_path):
+    anatomy = medtta.load_model("anatomy")
+    steps = T.Compose([T.Resize((256, 256), mode="area"), T.ScaleIntensity(), medtta.AddThresholdGuide()])
+    assert medtta.load_model(anatomy.network.network, preprocessing=steps).classes.lungs == (1, 2)
+    with pytest.raises(medtta.MedttaError, match=r"can't tell which.*lung_channels"):
+        medtta.load_model(Bright(lambda it: stacked(0 * it, it, it - 1, it - 2)), preprocessing=SMALL)
+    metadata = {"network_data_format": {"outputs": {"pred": {"channel_def": {"0": "background", "1": "heart"}}}}}
+    with pytest.raises(medtta.MedttaError, match="segments heart"):
+        medtta.load_model(write_bundle(tmp_path, config(), unet().state_dict(), metadata))
+
+
+def test_the_hash_follows_the_steps_arguments():
+    def hashed(*steps):
+        return medtta.load_model(unet(), preprocessing=T.Compose([T.Resize((64, 64)), *steps])).hash
+
+    def divided(by):
+        return lambda picture: picture / by
+
+    variants = [
+        lambda: T.ScaleIntensityRange(0, 255, 0, 1),
+        lambda: T.ScaleIntensityRange(0, 4095, 0, 1),
+        lambda: T.ScaleIntensityRanged("image", 0, 255, 0, 1),
+        lambda: T.ScaleIntensityRanged("image", 0, 255, -1, 1),
+        lambda: divided(255),
+        lambda: divided(256),
+    ]
+    first, second = ([hashed(make()) for make in variants] for _ in range(2))
+    assert first == second and len(set(first)) == len(variants)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"inferer": {"_target_": "PatchInferer", "merger_cls": "own_steps.SlidingWindowMerger"}},
+        {"preprocessing": {"_target_": "SaveClassificationd", "keys": "scan"}},
+        {"preprocessing": {"_target_": "ScaleIntensityd", "keys": "scan", "_debug_": True}},
+        {"preprocessing": {"_target_": "ScaleIntensityd", "keys": "scan", "_anything_": 1}},
+        {"preprocessing": {"_target_": "ScaleIntensityd", "keys": "$'$print(' + '1)'"}},
+        {"preprocessing": {"_target_": "LoadImaged", "keys": "$print(1)"}},
+        {"network_def": {"_target_": "TorchVisionFCModel"}},
+    ],
+)
+def test_only_what_is_listed_is_built_without_trust(tmp_path, monkeypatch, change):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "predictions.csv").write_text("a person's work")
+    with pytest.raises(medtta.MedttaError, match="--trust-model"):
+        medtta.load_model(write_bundle(tmp_path / "bundle", config() | change, unet().state_dict()))
+    assert (tmp_path / "predictions.csv").exists()
+
+
+def test_a_network_that_would_download_is_built_without(tmp_path):
+    options = {"in_channels": 1, "out_channels": 2, "spatial_dims": 2}
+    built = harmless({"_target_": "FlexibleUNet", "backbone": "efficientnet-b0", "pretrained": True} | options)
+    assert built["pretrained"] is False and harmless({"_target_": "AHNet"} | options)["pretrained"] is False

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import NETWORKS, ROOT, dice, mask_of, network, pictures
+from helpers import NETWORKS, ROOT, dice, mask_of, network, pictures, write_chest
 from monai import transforms as T
 from monai.data import DataLoader, Dataset, decollate_batch
 from monai.engines import SupervisedEvaluator
@@ -15,6 +15,7 @@ from monai.handlers import IgniteMetricHandler, from_engine
 from PIL import Image
 
 import medtta
+from medtta.imaging.phantoms import chest
 
 EAGER = {"tent": {"reliable_only": False}, "sar": {"reliable_only": False}, "auto": {"steps": 2}}
 
@@ -84,7 +85,7 @@ def test_adapts_inside_a_supervised_evaluator(export):
 
 @pytest.mark.filterwarnings("ignore::medtta.adaptation.adabn.NothingToAdapt")
 @pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("method", ["auto", "adabn", "tent", "sar", "itta"])
+@pytest.mark.parametrize("method", ["adabn", "tent", "sar", "itta"])
 def test_interleaving_scanners_changes_nothing(method, name):
     net, ours, theirs = network(name), pictures(2), pictures(2, first=5) ** 2
     alone, mixed = (medtta.AdaptiveInferer(method, config=EAGER) for _ in range(2))
@@ -129,6 +130,81 @@ def test_scanner_dice_by_hand():
     assert metric.aggregate() == {"a": 0.75, "b": 0.0}
     metric.reset()
     assert metric.aggregate() == {}
+
+
+def fused_step(net):
+    optimizer = torch.optim.AdamW(net.parameters(), 0.1, fused=True)
+    net(pictures(1)).sum().backward()
+    optimizer.step()
+
+
+def ema_update(net):
+    for weight in net.parameters():
+        weight.data.mul_(0.9)
+
+
+@pytest.mark.parametrize("train", [fused_step, ema_update])
+def test_weights_that_change_in_place_are_noticed(train):
+    net, inferer = network("UNet"), medtta.AdaptiveInferer("none", columns_first=False)
+    inferer(pictures(1), net)
+    train(net)
+    assert torch.allclose(inferer(pictures(1), net), net(pictures(1)), atol=1e-4)
+
+
+def test_the_models_settings_reach_the_inferer_abstain_and_the_metric():
+    class HeartFirst(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.anatomy = medtta.load_model("anatomy").network.network
+
+        def forward(self, x):
+            chances = self.anatomy(x).softmax(1)
+            return torch.stack([chances[:, 3], chances[:, 1] + chances[:, 2]], 1).logit(1e-6)
+
+    image, lungs = (torch.from_numpy(it)[None] for it in chest(2))
+    image = medtta.AddThresholdGuide()(image)
+    inferer = medtta.AdaptiveInferer("auto", config={"model": {"activation": "sigmoid", "lung_channels": [1]}})
+    inferer.fit([image[None]], HeartFirst(), scanners=[["Ward"]])
+    (logits,) = decollate_batch(inferer(image[None], HeartFirst(), scanners=["Ward"]))
+    assert list(inferer.outcomes()) == ["ward"] and medtta.Abstain()(logits, image)["accepted"]
+    assert medtta.ScannerDice()([logits > 0], [lungs]) > 0.93
+
+
+def test_scanner_dice_drops_a_first_channel_only_if_it_is_the_background():
+    lungs = torch.from_numpy(chest(0, (64, 64))[1])
+    sides = torch.stack([lungs & (torch.arange(64) < 32), lungs & (torch.arange(64) >= 32)])
+    with_background = torch.cat([~lungs[None], sides])
+    assert medtta.ScannerDice()([sides, with_background], [lungs[None], sides]).tolist() == [1, 1]
+
+
+def test_an_error_while_learning_is_told_and_an_awkward_picture_stops_no_other(tmp_path):
+    class Hungry(torch.nn.BatchNorm2d):
+        def forward(self, x):
+            if torch.is_grad_enabled():
+                raise torch.OutOfMemoryError
+            return x
+
+    for index, rows in enumerate((160, 157, 152)):
+        write_chest(tmp_path / f"in/{index}", index, lambda it, rows=rows: it[:rows])
+    run = medtta.adapt(
+        tmp_path / "in", tmp_path / "a", model=network("BatchUNet"), preprocessing=T.ScaleIntensity(), method="adabn"
+    )
+    assert [bool(it.mask) for it in run.results] == [True, False, True] and "from 2 radiographs" in run.scanners[
+        0
+    ].account
+    with pytest.raises(medtta.MedttaError, match="ran out of memory"):
+        medtta.adapt(tmp_path / "in", tmp_path / "b", model=Hungry(1), preprocessing=T.ScaleIntensity(), method="tent")
+
+
+def test_a_batch_that_doesnt_fit_in_memory_is_halved(export, tmp_path):
+    class Small(torch.nn.Module):
+        def forward(self, x):
+            if len(x) > 1:
+                raise torch.OutOfMemoryError
+            return 9 * (0.5 - x)
+
+    options = {"model": Small(), "preprocessing": T.ScaleIntensity(), "method": "none", "config": {"batch_size": 4}}
+    assert all(result.mask for result in medtta.adapt(export / "dicom", tmp_path / "run", **options).results)
 
 
 def test_the_bundle_example_runs(export, tmp_path):

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import highdicom
 import nibabel
 import numpy as np
 import pydicom
@@ -97,3 +98,48 @@ def test_a_nifti_probability_map_agrees_with_its_mask(made, tmp_path):
         for it in (run.results[0].mask, run.results[0].probabilities)
     )
     assert np.array_equal(chances > 0.5, mask > 0) and 0 <= chances.min() < chances.max() <= 1
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"PixelSpacing": [1.8, 2.7], "ImagerPixelSpacing": [2, 3]},
+        {"PixelSpacing": [1.8, 2.7], "ImagerPixelSpacing": None},
+        {"PixelSpacing": [1.8, 2.7], "SOPClassUID": pydicom.uid.SecondaryCaptureImageStorage},
+        {"ImagePositionPatient": [1, 2, 3], "ImageOrientationPatient": [1, 0, 0, 0, 0, -1]},
+    ],
+)
+def test_other_tools_open_the_outputs_and_lay_them_on_the_radiograph(tmp_path, tags):
+    write_chest(tmp_path / "a.dcm", **tags)
+    run = medtta.adapt(tmp_path / "a.dcm", tmp_path / "run", format="png,nifti,seg", method="none")
+    mask, radiograph = mask_of(run, "a.dcm"), SimpleITK.ReadImage(tmp_path / "a.dcm")
+    nifti = SimpleITK.ReadImage(run.path / "masks/a.dcm.nii.gz")
+    nifti = nifti if nifti.GetDimension() == 3 else SimpleITK.JoinSeries([nifti])
+    overlaid = SimpleITK.Resample(nifti, radiograph, interpolator=SimpleITK.sitkNearestNeighbor)
+    assert np.array_equal(SimpleITK.GetArrayFromImage(overlaid)[0] > 0, mask)
+
+    seg = run.path / "masks/a.dcm.seg.dcm"
+    frames = highdicom.seg.segread(seg).get_pixels_by_source_instance([run.results[0].sop_uid])
+    assert np.array_equal(frames[0].any(-1), mask)
+    assert np.array_equal(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(seg)).any(0), mask)
+
+
+def test_a_seg_carries_what_its_source_says(tmp_path):
+    said = {
+        "PatientOrientation": ["LP", "F"],
+        "PatientName": "=山田^太郎=やまだ^たろう",
+        "PatientIdentityRemoved": "YES",
+        "DeidentificationMethod": "Basic profile",
+        "LossyImageCompression": "01",
+        "LossyImageCompressionRatio": 12.5,
+        "LossyImageCompressionMethod": "ISO_15444_1",
+    }
+    write_chest(path := tmp_path / "a.dcm", SpecificCharacterSet="ISO_IR 192", **said)
+    source = pydicom.dcmread(path)
+    del source.SOPInstanceUID
+    source.save_as(path)
+    run = medtta.adapt(path, tmp_path / "run", format="seg", method="none")
+    seg = pydicom.dcmread(run.path / run.results[0].mask)
+    assert {keyword: seg.get(keyword) for keyword in said} == said
+    in_meta = source.file_meta.MediaStorageSOPInstanceUID
+    assert seg.SourceImageSequence[0].ReferencedSOPInstanceUID == run.results[0].sop_uid == in_meta

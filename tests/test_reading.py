@@ -1,9 +1,13 @@
 """One picture reads the same however it is stored."""
 
+import zipfile
+
 import imagecodecs
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK
+import tifffile
 from helpers import dice, mask_of, write_png
 from PIL import Image
 from pydicom import Dataset, dcmwrite, uid
@@ -94,6 +98,50 @@ def j2k(values, **options):
     )
 
 
+def in_high_bits(dataset):
+    dataset.PixelData, dataset.HighBit = (dataset.pixel_array << 4).tobytes(), 15
+    return dataset
+
+
+def misdescribed(dataset, **tags):
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def with_stray_pixels(values, high):
+    values = values.copy()
+    values[150, 3:5] = high
+    return values
+
+
+def packed_lut():
+    item = Dataset()
+    item.add_new("LUTDescriptor", "US", [4096, 0, 8])
+    item.add_new("LUTData", "US", np.rint(RAMP**2 * 255).astype("u1").view("<u2").tolist())
+    return stored(scaled(0, 4095, picture=PICTURE**0.5), VOILUTSequence=[item])
+
+
+def lut_from_below_zero():
+    tags = {"RescaleSlope": 1, "RescaleIntercept": -1024, "VOILUTSequence": lut(RAMP**2 * 65535, 65536 - 1024, 16)}
+    return in_syntax(stored(scaled(0, 4095, picture=PICTURE**0.5), **tags), uid.ImplicitVRLittleEndian)
+
+
+def unmarked_rgb_jpeg(values):
+    """RGB, without the Adobe marker or the component names that would say so."""
+    stream = bytearray(imagecodecs.jpeg8_encode(values, 98, colorspace="RGB", outcolorspace="RGB"))
+    at = stream.index(b"\xff\xee")
+    del stream[at : at + 2 + int.from_bytes(stream[at + 2 : at + 4])]
+    frame, scan = stream.index(b"\xff\xc0"), stream.index(b"\xff\xda")
+    stream[frame + 10 : frame + 19 : 3] = stream[scan + 5 : scan + 11 : 2] = 1, 2, 3
+    return stream
+
+
+def deeper(encode, syntax):
+    dataset = compressed(stored(scaled(0, 8191), 13, window=(2048, 4096)), syntax, encode)
+    return misdescribed(dataset, BitsStored=12, HighBit=11)
+
+
 RAMP = np.linspace(0, 1, 4096)
 LOGIT = np.log(PICTURE.clip(1e-3, 0.999) / (1 - PICTURE.clip(1e-3, 0.999)))
 DICOMS = {
@@ -118,6 +166,22 @@ DICOMS = {
     "long 8-bit voi lut": lambda: twelve(VOILUTSequence=lut(RAMP * 255, 0, 8)),
     "modality lut": lambda: stored(scaled(4195, 100), 14, ModalityLUTSequence=lut((1 - RAMP) * 65535, 100, 16)),
     "overlay bits": with_overlay_bits,
+    "packed voi lut": packed_lut,
+    "voi lut from below zero": lut_from_below_zero,
+    "high bit 15": lambda: in_high_bits(twelve(window=(2048, 4096))),
+    "signed, high bit 15": lambda: in_high_bits(signed()),
+    "wrong high bit": lambda: twelve(HighBit=15),
+    "too few bits stored": lambda: misdescribed(stored(scaled(0, 16383), 14), BitsStored=12, HighBit=11),
+    "window that misses": lambda: stored(scaled(10000, 20000), 16, window=(3000, 2000)),
+    "window far too wide": lambda: stored(scaled(0, 1023), 16, window=(32768, 65536)),
+    "only the second window fits": lambda: stored(scaled(1000, 2000), window=([100, 1500], [50, 1000])),
+    "hot pixels": lambda: stored(with_stray_pixels(scaled(0, 4095), 65535), 16),
+    "jpeg 2000 deeper than its header": lambda: deeper(lambda it: j2k(it, bitspersample=13), uid.JPEG2000Lossless),
+    "jpeg-ls deeper than its header": lambda: deeper(imagecodecs.jpegls_encode, uid.JPEGLSLossless),
+    "jpeg with padding": lambda: compressed(
+        twelve(), uid.JPEGLosslessSV1, lambda it: bytes(lossless_jpeg(it)) + bytes(5000)
+    ),
+    "jpeg of unmarked rgb": lambda: compressed(rgb(), uid.JPEGBaseline8Bit, unmarked_rgb_jpeg),
     "flip already applied": lambda: twelve(FieldOfViewHorizontalFlip="YES"),
     "secondary capture": lambda: twelve(Modality="", SOPClassUID=uid.SecondaryCaptureImageStorage),
     "rgb": rgb,
@@ -184,6 +248,13 @@ WRITERS = {f"{name}.dcm": lambda path, make=make: save(make(), path) for name, m
     "big endian.IMA": big_endian,
     "16 bits.png": lambda path: Image.fromarray(scaled(0, 65535)).save(path),
     "12 bits.png": lambda path: Image.fromarray(scaled(0, 4095)).save(path),
+    "hot pixels.png": lambda path: Image.fromarray(with_stray_pixels(scaled(0, 4095), 65535)).save(path),
+    "16 bits.tif": lambda path: Image.fromarray(scaled(0, 65535)).save(path),
+    "float.TIFF": lambda path: Image.fromarray(PICTURE).save(path),
+    "white is zero.tif": lambda path: tifffile.imwrite(path, scaled(65535, 0), photometric="miniswhite"),
+    "8 bits.bmp": lambda path: Image.fromarray(BYTES).save(path),
+    "itk.mha": lambda path: SimpleITK.WriteImage(SimpleITK.GetImageFromArray(scaled(0, 4095)), path),
+    "itk.nrrd": lambda path: SimpleITK.WriteImage(SimpleITK.GetImageFromArray(scaled(-900, 900, "i2")[None]), path),
     "palette.png": palette_png,
     "rgba.PNG": rgba_png,
     "turned.jpg": turned_jpeg,
@@ -273,6 +344,31 @@ def test_shuttered_areas_are_black_after_polarity(tmp_path, shape):
 
 def test_a_scanners_polarity_can_be_overridden(tmp_path):
     save(twelve(PhotometricInterpretation="MONOCHROME1"), tmp_path / "a.dcm")
-    assert "negative" in medtta.adapt(tmp_path / "a.dcm", tmp_path / "one").results[0].reason
+    assert "negative" in medtta.adapt(tmp_path / "a.dcm", tmp_path / "one").results[0].note
     fixed = medtta.adapt(tmp_path / "a.dcm", tmp_path / "two", config={"polarity": {"synthetic": "MONOCHROME2"}})
-    assert fixed.results[0].status == "accepted"
+    assert (fixed.results[0].status, fixed.results[0].note) == ("accepted", "")
+
+
+def test_a_zip_archive_is_read_like_a_folder(folder, tmp_path):
+    names = ["jpeg 2000.dcm", "deflated.dcm", "16 bits.tif", "itk.mha", "float.nii.gz"]
+    (tmp_path / "in").mkdir()
+    with zipfile.ZipFile(tmp_path / "in/Export.ZIP", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.write(folder / name, f"study/{name}")
+        archive.write(folder / "plain.png", "/rooted.png")
+        archive.writestr("../../out.png", (folder / "plain.png").read_bytes())
+        archive.writestr("inner.zip", b"PK")
+    (tmp_path / "in/cut.zip").write_bytes((tmp_path / "in/Export.ZIP").read_bytes()[:9000])
+    run = medtta.adapt(tmp_path / "in", tmp_path / "deep/run", format="png,nifti,seg", method="none")
+    statuses = {result.file.removeprefix("Export.ZIP/"): result.status for result in run.results}
+    others = {"rooted.png": "accepted", "../../out.png": "failed", "inner.zip": "skipped", "cut.zip": "failed"}
+    assert statuses == {f"study/{name}": "accepted" for name in names} | others
+    assert [path.name for path in (tmp_path / "deep").iterdir()] == ["run"]
+
+
+def test_a_detached_header_reads_only_the_file_beside_it(tmp_path):
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(scaled(0, 4095)), tmp_path / "a.mhd")
+    assert np.abs(read(tmp_path / "a.mhd") - PICTURE).mean() < 0.004
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/b.mhd").write_text((tmp_path / "a.mhd").read_text().replace("a.raw", "../a.raw"))
+    assert "not one file beside it" in medtta.scan(tmp_path / "in").left_out[0].reason

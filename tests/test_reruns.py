@@ -11,12 +11,13 @@ import sys
 import time
 
 import numpy as np
+import pydicom
 import pytest
 from helpers import by_file, outputs, write_chest, write_export
 from PIL import Image
 
 import medtta
-from medtta.pipeline import worker
+from medtta.store import own_files
 from medtta.store.folders import claim_folder
 
 
@@ -83,15 +84,15 @@ def test_twenty_kills(tmp_path, method):
 
 @pytest.mark.parametrize("options", [{"method": "auto"}, {"method": "sar"}, {"method": "tent", "episode": "image"}])
 def test_a_full_disk_stops_the_run_and_the_same_call_finishes_it(export, tmp_path, monkeypatch, options):
-    write, room = worker.write_atomically, iter(range(10))
+    write, room = own_files.write_atomically, iter(range(10))
 
-    def until_full(path, content):
+    def until_full(path, content, **options):
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, content)
+        write(path, content, **options)
 
     with monkeypatch.context() as patch, pytest.raises(medtta.MedttaError, match=r"No space.*same command"):
-        patch.setattr(worker, "write_atomically", until_full)
+        patch.setattr(own_files, "write_atomically", until_full)
         medtta.adapt(export / "dicom", tmp_path / "run", **options)
     with pytest.raises(medtta.MedttaError, match="has not finished"):
         medtta.flagged(tmp_path / "run")
@@ -110,7 +111,7 @@ def test_a_rerun_processes_only_what_changed(export, tmp_path, method):
     assert processed(medtta.adapt(folder, out, method=method)) == 0
     assert (out / "evaluation.csv").exists() and stamps(folder) == inputs
 
-    write_chest(folder / "A0.dcm", 0, np.flipud, ManufacturerModelName="A")
+    write_chest(folder / "A0.dcm", 0, np.zeros_like, ManufacturerModelName="A")
     write_chest(folder / "A1.dcm", 1, Modality="CT")
     write_chest(folder / "new.dcm", 5, ManufacturerModelName="A")
     (folder / "A2.dcm").unlink()
@@ -119,7 +120,8 @@ def test_a_rerun_processes_only_what_changed(export, tmp_path, method):
     assert processed(run) == 3 and by_file(run)["A0.dcm"].status == "abstained"
     assert sorted(path.name[:-8] for path in (out / "masks").iterdir()) == ["B0", "B1", "B2", "new"]
     assert stamps(out / "masks")[out / "masks/B1.dcm.png"] == before[out / "masks/B1.dcm.png"]
-    assert (out / "removed/masks/A2.dcm.png").exists() and not (out / "evaluation.csv").exists()
+    assert sorted(path.name for path in (out / "removed/masks").iterdir()) == ["A1.dcm.png", "A2.dcm.png"]
+    assert not (out / "evaluation.csv").exists() and "medtta evaluate" in run.notes[0]
 
 
 def test_refusals_overwrite_nothing(export, tmp_path):
@@ -151,3 +153,113 @@ def test_outputs_inside_the_input_are_not_input_and_the_input_may_move(export, t
         assert len(medtta.adapt(folder, folder / name, state=folder / "state").results) == 6
     medtta.adapt(folder, tmp_path / "run")
     assert processed(medtta.adapt(shutil.move(folder, tmp_path / "moved"), tmp_path / "run")) == 0
+
+
+def everything(folder):
+    return {path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_what_a_person_did_to_the_outputs_survives_every_rerun(export, tmp_path):
+    folder, out = export / "dicom", tmp_path / "run"
+    write_chest(folder / "cut.dcm", 7, lambda it: it[:80], ManufacturerModelName="A")
+    medtta.adapt(folder, out, method="none")
+    (out / "masks/A0.dcm.png").write_bytes(b"corrected")
+    (out / "masks/A1.dcm.nii.gz").write_bytes(b"added")
+    (out / "masks/notes.partial").write_bytes(b"notes")
+    (out / "abstained/cut.dcm.png").rename(out / "masks/cut.dcm.png")
+    (out / "masks/B0.dcm.png").unlink()
+    (out / "previews/A0.dcm.jpg").unlink()
+    (out / "flagged.csv").write_bytes(b"annotated")
+    before = {path.name: path.read_bytes() for path in (out / "masks").iterdir()}
+    for path in folder.iterdir():
+        os.utime(path, (5, 5))  # As a sync does
+
+    run = medtta.adapt(folder, out, method="none", min_confidence=0.9)
+    assert processed(run) == 0 and {path.name: path.read_bytes() for path in (out / "masks").iterdir()} == before
+    assert by_file(run)["B0.dcm"].mask == "" and "took its mask out" in by_file(run)["B0.dcm"].note
+    assert (out / "set_aside/flagged.csv").read_bytes() == b"annotated" and "set_aside" in run.notes[-1]
+    problems = medtta.evaluate(out, labels=export / "labels").problems
+    assert {it.file for it in problems if it.kind == "edited"} == {"A0.dcm", "B0.dcm"}
+
+    for index, name in enumerate(("A0", "A1", "cut")):
+        write_chest(folder / f"{name}.dcm", 20 + index, ManufacturerModelName="A")
+    assert processed(medtta.adapt(folder, out, method="none")) == 3
+    assert everything(out) >= {b"corrected", b"added", b"notes", b"annotated", before["cut.dcm.png"]}
+    assert (out / "set_aside/masks/A0.dcm.png").read_bytes() == b"corrected"
+    assert before["A1.dcm.png"] not in everything(out)
+
+
+LOSSES = {
+    "emptied": lambda path: path.write_bytes(b""),
+    "gone": lambda path: path.unlink(),
+    "unmounted behind a link": lambda path: (path.unlink(), path.symlink_to(path.with_name("away") / path.name)),
+    "half copied": lambda path: path.write_bytes(path.read_bytes()[:9000]),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_results_return_with_their_files_and_a_run_that_lost_most_is_refused(export, tmp_path, loss):
+    folder, out = export / "dicom", tmp_path / "run"
+    (folder / "export.log").write_text("kept")
+    originals = {path: path.read_bytes() for path in sorted(folder.glob("*.dcm"))}
+    medtta.adapt(folder, out, method="none")
+    (out / "masks/A0.dcm.png").write_bytes(b"corrected")
+    before = outputs(out)
+
+    def restore():
+        for path, content in originals.items():
+            path.unlink(missing_ok=True)
+            path.write_bytes(content)
+
+    for path in originals:
+        LOSSES[loss](path)
+    with pytest.raises(medtta.MedttaError, match="6 of the 6 radiographs"):
+        medtta.adapt(folder, out, method="none")
+    assert outputs(out) == before
+
+    restore()
+    for path in list(originals)[:2]:
+        LOSSES[loss](path)
+    for _ in range(2):
+        assert medtta.adapt(folder, out, method="none").counts["accepted"] == len(list(out.glob("masks/*"))) == 4
+    restore()
+    assert processed(medtta.adapt(folder, out, method="none")) == 0 and outputs(out) == before
+
+
+def test_an_unchanged_rerun_keeps_the_evaluation_even_with_a_failing_file(export, tmp_path):
+    write_chest(export / "dicom/broken.dcm", 8, PixelData=b"")
+    for _ in range(2):
+        run = medtta.adapt(export / "dicom", tmp_path / "run", method="none")
+        if not (run.path / "evaluation.csv").exists():
+            medtta.evaluate(run.path, labels=export / "labels")
+    assert run.notes == [] and 'id="dice"' in (run.path / "report.html").read_text()
+
+
+def test_a_new_threshold_moves_the_masks_without_segmenting_again(export, tmp_path):
+    options = {"format": "png,seg", "probabilities": True}
+    first = medtta.adapt(export / "dicom", tmp_path / "run", **options)
+    middle = float(np.median([result.confidence for result in first.results]))
+    before = {name: content for name, content in outputs(first.path).items() if not name.endswith(".seg.dcm")}
+
+    strict = medtta.adapt(export / "dicom", tmp_path / "run", min_confidence=middle, **options)
+    fresh = medtta.adapt(export / "dicom", tmp_path / "fresh", min_confidence=middle, **options)
+    assert processed(strict) == 0 and strict.counts["abstained"] == 3 and strict.results == fresh.results
+    assert outputs(strict.path).keys() == outputs(fresh.path).keys()
+    assert {pydicom.dcmread(path).ContentLabel for path in strict.path.glob("abstained/*.seg.dcm")} == {"ABSTAINED"}
+
+    again = medtta.adapt(export / "dicom", tmp_path / "run", **options)
+    assert before.items() <= outputs(again.path).items() and not list(again.path.glob("abstained*/*"))
+    assert again.notes == [] and not (again.path / "removed").exists()
+
+
+def test_a_path_too_long_for_the_system_costs_one_row(export, tmp_path, monkeypatch):
+    write = own_files.write_atomically
+
+    def as_on_windows(path, content, **options):
+        if path.name.startswith("A1"):
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        write(path, content, **options)
+
+    monkeypatch.setattr(own_files, "write_atomically", as_on_windows)
+    run = medtta.adapt(export / "dicom", tmp_path / "run", method="none")
+    assert run.counts["accepted"] == 5 and "too long" in by_file(run)["A1.dcm"].reason

@@ -38,6 +38,50 @@ def test_a_pictures_folder_is_its_scanner(tmp_path):
     assert scanners(tmp_path) == {"north": 2, "south": 1}
 
 
+def test_a_scanner_keeps_its_name_whatever_else_is_in_the_folder(tmp_path):
+    for index in range(2):
+        write_chest(tmp_path / f"main{index}", index, DeviceSerialNumber="main")
+    for unit in range(9):
+        write_chest(tmp_path / f"unit{unit}", 10 + unit, DeviceSerialNumber=f"u{unit}")
+        assert set(scanners(tmp_path)) == {"Synthetic main", *(f"Synthetic u{it}" for it in range(unit + 1))}
+
+
+def test_a_scanner_that_a_state_knows_is_never_taken_for_a_dummy(tmp_path):
+    options = {"method": "none", "state": tmp_path / "state"}
+    for unit in range(6):
+        write_chest(tmp_path / f"in/{unit}", unit, DeviceSerialNumber=f"u{unit}")
+    medtta.adapt(tmp_path / "in/0", tmp_path / "first", **options)
+    assert medtta.adapt(tmp_path / "in", tmp_path / "second", **options).results[0].scanner == "Synthetic u0"
+
+
+@pytest.mark.parametrize("patient", [{"PatientName": "ANON"}, {"PatientName": "Canon"}, {"PatientID": "1234"}])
+def test_a_chance_likeness_to_the_patient_renames_nothing(tmp_path, patient):
+    write_chest(tmp_path / "a", Manufacturer="Canon", DeviceSerialNumber="S123456", **patient)
+    assert scanners(tmp_path) == {"Canon S123456": 1}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["hospA/images/a.png", "hospB/images/a.png"], ["hospA/images", "hospB/images"]),
+        (["CheXpert/train/patient00001/study1/a.png", "CheXpert/train/patient00002/study3/a.png"], ["CheXpert/train"]),
+        (["mimic/files/p10/p10000032/s50414267/a.png", "mimic/files/p11/p11000011/s51029426/a.png"], ["mimic/files"]),
+    ],
+)
+def test_a_folders_scanner_is_the_same_from_wherever_it_is_read(tmp_path, files, expected):
+    for name in files:
+        write_png(tmp_path / name, np.eye(64))
+    assert list(scanners(tmp_path)) == expected
+    assert sorted({name for file in files for name in scanners((tmp_path / file).parent)}) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_table_in_another_encoding_gets_told_how_to_save_it(export, encoding):
+    (export / "table.csv").write_text("file\tscanner\nA0.dcm\tRöntgen", encoding=encoding)
+    with pytest.raises(medtta.MedttaError, match="CSV UTF-8"):
+        medtta.scan(export / "dicom", scanner_table=export / "table.csv")
+
+
 @pytest.mark.parametrize("tag", ["PatientID", "OperatorsName", "Nonsense"])
 def test_refuses_tags_of_people_and_unknown_ones(export, tag):
     with pytest.raises(medtta.MedttaError, match=tag):

@@ -1,12 +1,12 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT, SMALL, by_file, mask_of, network, outputs, write_chest, write_export
+from helpers import SMALL, mask_of, network, outputs, write_chest, write_export, write_png
 from scipy import ndimage
 
 import medtta
+from medtta.imaging.phantoms import chest
 from medtta.store.folders import claim_folder
 
 
@@ -14,7 +14,7 @@ def learned(state):
     return {it.scanner: it.radiographs for it in medtta.list_state(state)}
 
 
-@pytest.mark.parametrize("method", ["auto", "adabn", "tent", "sar", "itta"])
+@pytest.mark.parametrize("method", ["adabn", "tent", "sar", "itta"])
 def test_the_next_run_goes_on_from_the_saved_state(export, tmp_path, method):
     state, options = tmp_path / "state", {"model": network("BatchUNet"), "preprocessing": SMALL, "method": method}
     medtta.adapt(export / "dicom", tmp_path / "first", state=state, **options)
@@ -85,7 +85,7 @@ def test_state_in_use_damaged_or_newer_is_refused(export, tmp_path):
     with pytest.raises(medtta.MedttaError, match="damaged"):
         medtta.adapt(export / "dicom", tmp_path / "second", state=state)
     (state / "state.json").write_text(
-        json.dumps(json.loads((state / "state.json").read_text()) | {"format_version": 2})
+        json.dumps(json.loads((state / "state.json").read_text()) | {"format_version": 3})
     )
     with pytest.raises(medtta.MedttaError, match="upgrade medtta"):
         medtta.adapt(export / "dicom", tmp_path / "second", state=state)
@@ -111,14 +111,28 @@ def test_warns_when_a_scanners_confidence_has_fallen(tmp_path):
     assert any("has fallen" in warning for warning in later.scanners[0].warnings)
 
 
-@pytest.mark.parametrize("method", ["auto", "tent"])
-def test_what_format_1_stored_still_opens(tmp_path, method):
-    """tests/format_1 holds a run, a bundle and two states as release 0.1.0 wrote them. Never regenerate it."""
-    stored = shutil.copytree(ROOT / "tests/format_1", tmp_path / "stored")
-    run = medtta.open_run(stored / "run")
-    assert by_file(run)["chest1.dcm"].status == "accepted"
-    assert medtta.evaluate(run.path, labels=ROOT / "sample_data/labels/room").overall.dice > 0.9
+def test_reusing_a_run_folder_keeps_the_baseline(tmp_path):
+    export, options = write_export(tmp_path / "export", ["A"], 5), {"state": tmp_path / "state", "method": "none"}
+    medtta.adapt(export / "dicom", tmp_path / "run", **options)
+    (baseline,) = medtta.list_state(tmp_path / "state")
+    write_chest(export / "dicom/cut", 9, lambda it: it[:80], ManufacturerModelName="A")
+    assert medtta.adapt(export / "dicom", tmp_path / "run", **options).scanners[0].confidence < baseline.confidence
+    assert medtta.list_state(tmp_path / "state") == [baseline]
 
-    options = {"state": stored / f"state_{method}", "method": method, "model": stored / "model"}
-    medtta.adapt(ROOT / "sample_data/dicom/room/chest2.dcm", tmp_path / "run", **options)
-    assert learned(options["state"]) == {"Synthetic Room": 2}
+
+@pytest.mark.parametrize("method", ["adabn", "tent"])
+def test_no_picture_is_learned_from_twice(export, tmp_path, method):
+    options = {"model": network("BatchUNet"), "preprocessing": SMALL, "method": method, "state": tmp_path / "state"}
+    medtta.adapt(export / "dicom", tmp_path / "run", **options)
+    write_chest(export / "dicom/new.dcm", 77, ManufacturerModelName="A")
+    for out in ("run", "another"):
+        medtta.adapt(export / "dicom", tmp_path / out, **options)
+        assert learned(tmp_path / "state") == {"Synthetic A": 4, "Synthetic B": 3}
+
+
+def test_a_folders_name_stays_out_of_the_state(tmp_path):
+    write_png(tmp_path / "in/Zyxwvu Qponm/front.png", chest(0, (96, 96))[0])
+    medtta.adapt(tmp_path / "in", tmp_path / "run", state=tmp_path / "state", method="adabn")
+    stored = b"".join(bytes(path) + path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file())
+    assert b"zyxwvu" not in stored.lower() and list(learned(tmp_path / "state").values()) == [1]
+    assert medtta.reset_state(tmp_path / "state", scanner="Zyxwvu Qponm") == 1

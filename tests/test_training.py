@@ -1,9 +1,14 @@
+import re
+
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import yaml
-from helpers import ROOT, write_export
+from helpers import ROOT, SHAPE, dice, write_chest, write_export, write_png
 
 import medtta
+from medtta.imaging.phantoms import chest
 from medtta.training.recipe import Recipe
 
 RECIPE = {
@@ -65,4 +70,52 @@ def test_a_radiograph_without_a_label_is_an_error(export, tmp_path):
 
 
 def test_the_committed_recipes_load():
-    assert {Recipe.load(path).size for path in ROOT.glob("configs/train_*.yaml")} == {128, 256}
+    assert {Recipe.load(path).size for path in ROOT.glob("configs/train_*.yaml")} == {128, 224, 256}
+
+
+def test_several_classes_partly_labelled_sets_and_a_teacher(tmp_path, cli):
+    columns = np.arange(SHAPE[1])
+    for seed in range(18):
+        name = ("full", "partial", "bare")[seed % 3]
+        lungs = write_chest(tmp_path / f"{name}/images/{seed}.dcm", seed)
+        for folder, mask in {"right": lungs & (columns < 64), "left": lungs & (columns >= 64)}.items():
+            write_png(tmp_path / f"{name}/{folder}/{seed}.png", mask | (name == "partial") & (columns < 20))
+        write_png(tmp_path / f"{name}/wrong/{seed}.png", np.broadcast_to(columns < 22, SHAPE))
+    sets = [
+        {
+            "images": "full/images",
+            "labels": {"right lung": {"masks": "full/right"}, "left lung": {"masks": "full/left"}},
+        },
+        {"images": "partial/images", "labels": {"right lung": {"masks": "partial/right", "ignore": "partial/wrong"}}},
+    ]
+    recipe = RECIPE | {"classes": {"right lung": 1, "left lung": 1}, "sets": sets, "epochs": 20, "itta_epochs": 0}
+    medtta.train(recipe, data=tmp_path, out=tmp_path / "teacher")
+
+    recipe["sets"] = [sets[0] | {"repeats": 0.01}, {"images": "bare/images", "repeats": 2}]
+    recipe["network"] = RECIPE["network"] | {"out_channels": 3}
+    with pytest.raises(medtta.MedttaError, match="needs a teacher"):
+        medtta.train(recipe, data=tmp_path, out=tmp_path / "student")
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    cli("train", "--config=recipe.yaml", "--data=.", "--teacher=teacher", "--out=student", cwd=tmp_path)
+
+    student, (picture, lungs) = medtta.load_model(tmp_path / "student"), chest(99, (64, 64))
+    classes = student.network(student.preprocessing(255 * picture)[0][None])[0].argmax(0).numpy()
+    assert student.classes.lungs == (1, 2) and dice(classes > 0, lungs) > 0.85
+    assert dice(classes == 1, lungs & (np.arange(64) < 32)) > 0.8
+
+
+def test_a_pretrained_encoder_is_loaded_and_trained_at_its_own_rate(data, tmp_path):
+    network = {"_target_": "medtta.TIGUNetPlusPlus", "encoder": "convnext_atto", "channels": [8, 8, 8, 8]}
+    ours = medtta.load_model().network.network.encoder.state_dict()
+    as_on_the_hub = {
+        re.sub(r"(fc\d)", r"mlp.\1", f"stages.{name}").replace("stages.0.downsample", "stem"): value.contiguous()
+        for name, value in ours.items()
+    }
+    as_on_the_hub["stem.0.weight"] = as_on_the_hub["stem.0.weight"].repeat(1, 3, 1, 1) / 3
+    safetensors.torch.save_file(as_on_the_hub, tmp_path / "encoder.safetensors")
+    recipe = RECIPE | {"network": network, "pretrained": str(tmp_path / "encoder.safetensors"), "epochs": 1}
+    trained = medtta.train(
+        recipe | {"pretrained_learning_rate": 1e-6, "itta_epochs": 0}, out=tmp_path / "model", **data
+    )
+    found = medtta.load_model(trained.model).network.network.encoder.state_dict()
+    assert 0 < max((found[name] - value).abs().max() for name, value in ours.items()) < 1e-4

@@ -1,23 +1,24 @@
 """The Dice to expect of a mask. benchmarks/fit_confidence.py fits the weights, and checks them on held-out sites."""
 
 import math
+from typing import NamedTuple
 
 from medtta.abstention.evidence import Evidence
 
-WEIGHTS = {"constant": -0.4, "disagreement": 0.81, "doubt": 0.08, "contrast": -0.37, "imbalance": 1.42}
-"""Of a linear model of log(1 - Dice)."""
+
+class Weights(NamedTuple):
+    """Of the reference's own expected error, 1 - Dice."""
+
+    floor: float = 0.015
+    instability: float = 0.5
+    doubt: float = 0.1
 
 
-def features(evidence: Evidence) -> dict[str, float]:
-    return {
-        "constant": 1.0,
-        "disagreement": math.log((evidence.missed + evidence.extra) / 2 + 0.005),
-        "doubt": math.log(evidence.doubt + 0.001),
-        "contrast": max(evidence.contrast, 0),
-        "imbalance": evidence.imbalance**2,
-    }
+def expected_error(disagreement: float, instability: float, doubt: float, weights: Weights = Weights()) -> float:  # noqa: B008
+    """A mask is as far from the truth as two sides of a right angle: to the reference, and from there on."""
+    return math.hypot(disagreement, weights.floor + weights.instability * instability + weights.doubt * doubt)
 
 
 def expected_dice(evidence: Evidence) -> float:
-    loss = math.exp(sum(WEIGHTS[name] * value for name, value in features(evidence).items()))
-    return max(1 - loss, 0.001)  # Zero is kept for pictures without lungs.
+    error = expected_error(evidence.disagreement, evidence.instability, evidence.doubt)
+    return max(1 - error, 0.001)  # Zero is kept for pictures that are no frontal chest.

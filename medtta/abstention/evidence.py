@@ -8,91 +8,66 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.imaging.entropy import UNCERTAIN_LOGIT
-from medtta.imaging.prior import threshold_prior
+from medtta.anatomy.reference import Findings
+from medtta.imaging.dice import dice
+from medtta.imaging.entropy import UNCERTAIN_LOGIT, entropy
 from medtta.imaging.sides import split_sides, two_largest
+from medtta.networks.reference import LUNG, WHOLE_LUNG
 
 GRID = 128
-PLACES = [f"{side} {part}" for side in ("right", "left") for part in ("apex", "middle zone", "base")]
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """Masks are (GRID, GRID)."""
+
+    mask: np.ndarray
+    reference: np.ndarray
+    """The reference's lungs, with or without the area behind the heart, whichever is nearer to the mask."""
+    disputed: np.ndarray
+    """Where the reference's two views differ."""
+    disagreement: float
+    """1 - Dice of the mask and the reference."""
+    instability: float
+    """1 - Dice of the reference's two views. No model learns from their difference."""
+    doubt: float
+    """The reference's entropy in bits, summed, over its lungs' area."""
     mean_entropy: float
     reliable_ratio: float
-    lungs: int
-    """How many lungs, from 0 to 2, lie side by side."""
-    area: float = 0.0
-    """The lungs' share of the picture."""
-    doubt: float = 1.0
-    """Entropy in bits, summed, over the lungs' area."""
-    missed: float = 1.0
-    """How much of the second opinion's lung the mask lacks, over their mean area."""
-    extra: float = 1.0
-    """The reverse. Models differ on whether the heart counts, so what lies between the lungs is left out."""
-    stray: float = 0.0
-    """The share of the mask that belongs to neither lung."""
-    imbalance: float = 1.0
-    """The lungs' difference in area, over their sum."""
-    raggedness: float = 0.0
-    """The share of the lungs' area that would fill their dents and holes, row by row."""
-    contrast: float = 0.0
-    """How much more of the threshold prior lies in the paler lung than between the two."""
-    most_doubtful: str = ""
-    """Which of `PLACES` holds most uncertain pixels. Sides are the patient's."""
 
 
-def gather_evidence(lung_logit: Tensor, image: Tensor, opinion: Tensor) -> Evidence:
-    """From a (1, H, W) logit, the (C, H, W) picture that it covers and the second opinion's logit. Any sizes."""
-    logit, opinion = (
-        F.interpolate(it[None].float().cpu(), GRID, mode="bilinear")[0, 0] for it in (lung_logit, opinion)
-    )
-    entropy = (F.softplus(logit) - logit * logit.sigmoid()).clamp_min(0).numpy()
-    mask, uncertain = (logit > 0).numpy(), (logit.abs() < UNCERTAIN_LOGIT).numpy()
-    overall = float(entropy.mean()), float(1 - uncertain.mean())
-    parts = two_largest(mask)
-    if not parts:
-        return Evidence(*overall, lungs=0)
-
-    lungs = np.logical_or.reduce(parts)
-    right, left = split_sides(lungs)
-    area = int(mask.sum())
-    filled = [_between(side, side) for side in (right, left)]
-    count = 1 + bool(min(right.sum(), left.sum()) > 0.08 * area and (right.any(1) & left.any(1)).any())
-    with torch.autocast("cpu", enabled=False):
-        prior = F.interpolate(threshold_prior(image[None].cpu()), (GRID, GRID))[0, 0].numpy()
-    middle = _between(right, left) & ~lungs
-    missed, extra = _differences(mask, opinion.sigmoid().numpy())
+def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
+    """From a (1, H, W) logit of any size that covers the picture."""
+    logit = _on_grid(lung_logit)[0]
+    first, second = (_on_grid(view[[LUNG, WHOLE_LUNG]]) for view in (findings.first_view, findings.second_view))
+    mask, conventions = (logit > 0).numpy(), ((first + second) > 0).numpy()
+    agreements = dice(conventions, mask[None]) if mask.any() else np.zeros(2)
+    nearer = int(agreements.argmax())
+    views = (first[nearer] > 0).numpy(), (second[nearer] > 0).numpy()
+    doubt = _entropy((first[nearer] + second[nearer]) / 2).sum() / math.log(2) / max(conventions[nearer].sum(), 1)
     return Evidence(
-        *overall,
-        lungs=count,
-        area=area / mask.size,
-        doubt=float(entropy.sum()) / math.log(2) / area,
-        missed=missed,
-        extra=extra,
-        stray=float(1 - lungs.sum() / area),
-        imbalance=abs(int(right.sum()) - int(left.sum())) / int(lungs.sum()),
-        raggedness=float(sum(side.sum() for side in filled) - lungs.sum()) / area,
-        contrast=float(min(prior[right].mean(), prior[left].mean()) - prior[middle].mean()) if middle.any() else 0.0,
-        most_doubtful=_most_doubtful(uncertain, right, left),
+        mask,
+        reference=conventions[nearer],
+        disputed=views[0] != views[1],
+        disagreement=float(1 - agreements[nearer]),
+        instability=float(1 - dice(*views)),
+        doubt=float(doubt),
+        mean_entropy=float(_entropy(logit).mean()),
+        reliable_ratio=float((logit.abs() >= UNCERTAIN_LOGIT).float().mean()),
     )
 
 
-def _differences(mask: np.ndarray, opinion: np.ndarray) -> tuple[float, float]:
-    right, left = split_sides(opinion > 0.5)
-    mask = mask & ~(_between(right, left) & (opinion < 0.1))
-    area = max((mask.sum() + opinion.sum()) / 2, 1)
-    return float(opinion[~mask].sum() / area), float((1 - opinion[mask]).sum() / area)
+def count_lungs(mask: np.ndarray) -> int:
+    """How many, from 0 to 2, lie side by side."""
+    if not (parts := two_largest(mask)):
+        return 0
+    right, left = split_sides(np.logical_or.reduce(parts))
+    return 1 + bool(min(right.sum(), left.sum()) > 0.08 * mask.sum() and (right.any(1) & left.any(1)).any())
 
 
-def _between(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """In each row, from the first pixel of `first` to the last of `last`."""
-    return np.maximum.accumulate(first, 1) & np.maximum.accumulate(last[:, ::-1], 1)[:, ::-1]
+def _on_grid(logits: Tensor) -> Tensor:
+    return F.interpolate(logits[None].float().cpu(), GRID, mode="bilinear")[0]
 
 
-def _most_doubtful(uncertain: np.ndarray, right: np.ndarray, left: np.ndarray) -> str:
-    top, bottom = np.flatnonzero((right | left).any(1))[[0, -1]]
-    middle = np.mean([np.nonzero(side)[1].mean() for side in (right, left) if side.any()])
-    rows, columns = np.nonzero(uncertain)
-    places = 3 * (columns > middle) + np.clip(3 * (rows - top) // (bottom - top + 1), 0, 2)
-    return PLACES[int(np.bincount(places, minlength=1).argmax())]
+def _entropy(logit: Tensor) -> Tensor:
+    return entropy(torch.stack([torch.zeros_like(logit), logit])[None])

@@ -1,15 +1,18 @@
-"""From evidence to a confidence, a verdict and reasons in plain words."""
+"""From evidence to a confidence, a verdict and its reason."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from medtta.abstention.confidence import expected_dice
 from medtta.abstention.evidence import Evidence, gather_evidence
+from medtta.abstention.reasons import doubts, implausibilities
+from medtta.anatomy.completeness import missing_parts
 from medtta.anatomy.reference import Findings
 
 IMPLAUSIBLE = 0.5
-"""The most confidence that an implausible mask can have. It lies under every threshold that can be set."""
+"""The most confidence that a mask can have once it is ruled out. It lies under every threshold that can be set."""
 
 
 @dataclass(frozen=True)
@@ -20,38 +23,36 @@ class Verdict:
     reason: str
     mean_entropy: float
     reliable_ratio: float
+    doubts: str
+    """What speaks against the mask, whatever the threshold."""
 
 
 def judge(lung_logit: Tensor, picture: Tensor, findings: Findings, threshold: float) -> Verdict:
     """On a (1, H, W) logit that covers the upright picture."""
-    evidence, refusal = gather_evidence(lung_logit, picture, findings.lungs), findings.refusal
-    confidence = 0.0 if refusal or not evidence.lungs else expected_dice(evidence)
-    reasons = [refusal] if refusal else _impossible(evidence)
-    confidence = round(min(confidence, IMPLAUSIBLE) if reasons else confidence, 6)
-    if confidence < threshold and not reasons:
-        reasons = [*_doubts(evidence), f"expected Dice {confidence:.3f} is under {threshold:g}"]
-    return Verdict(not reasons, confidence, "; ".join(reasons), evidence.mean_entropy, evidence.reliable_ratio)
+    evidence = gather_evidence(lung_logit, findings)
+    confidence, faults = _assess(evidence, picture, findings)
+    against = faults or doubts(evidence)
+    accepted, text = confidence >= threshold, "; ".join(against)
+    reason = "" if accepted else reason_for(text, confidence, threshold)
+    return Verdict(accepted, confidence, reason, evidence.mean_entropy, evidence.reliable_ratio, text)
 
 
-def _impossible(evidence: Evidence) -> list[str]:
-    if not evidence.lungs:
-        return ["no lungs found"]
-    checks = {
-        "only one lung found": evidence.lungs == 1,
-        "the lungs are implausibly small": evidence.area < 0.03,
-        "the lungs are implausibly large": evidence.area > 0.75,
-        "no mediastinum shows between the lungs": evidence.lungs == 2 and evidence.contrast <= 0,
-    }
-    return [reason for reason, applies in checks.items() if applies]
+def confidence_of(lung_logit: Tensor, picture: Tensor, findings: Findings) -> float:
+    return _assess(gather_evidence(lung_logit, findings), picture, findings)[0]
 
 
-def _doubts(evidence: Evidence) -> list[str]:
-    checks = {
-        "one lung is much smaller than the other": evidence.imbalance > 0.25,
-        "parts of the mask lie outside both lungs": evidence.stray > 0.02,
-        "the outline is ragged": evidence.raggedness > 0.03,
-        "a second opinion finds lung that the mask misses": evidence.missed > 0.05,
-        "a second opinion finds no lung in part of the mask": evidence.extra > 0.08,
-        f"uncertain along the {evidence.most_doubtful}": evidence.reliable_ratio < 1,
-    }
-    return [reason for reason, applies in checks.items() if applies]
+def _assess(evidence: Evidence, picture: Tensor, findings: Findings) -> tuple[float, list[str]]:
+    """The confidence, and whatever rules the mask out."""
+    if findings.refusal:
+        return 0.0, [findings.refusal]
+    cut_off = missing_parts(findings.lungs, picture)
+    faults = [*filter(None, [cut_off]), *implausibilities(evidence)]
+    return round(min(expected_dice(evidence), IMPLAUSIBLE if faults else 1), 6), faults
+
+
+def reason_for(doubts: str, confidence: float, threshold: float) -> str:
+    """Of an abstained mask. The figure is rounded down, so that it reads as under the threshold."""
+    if confidence in (0, IMPLAUSIBLE) or confidence >= threshold:
+        return doubts or "abstained on at an earlier threshold"
+    figure = f"expected Dice {math.floor(round(1000 * confidence, 6)) / 1000:.3f} is under {threshold:g}"
+    return "; ".join(filter(None, [doubts, figure]))

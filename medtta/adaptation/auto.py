@@ -1,212 +1,196 @@
-"""The default method. docs/methods.md gives the reasoning and the figures behind each step."""
+"""The default method: the user's network, fine-tuned on the reference's pseudo-labels. See docs/methods.md."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from enum import IntEnum
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from medtta.adaptation.base import SAMPLE, Adapter, distinct, learning
-from medtta.adaptation.norms import IMAGE, SCANNER, SOURCE, Blend, BlendedNorm, make_adaptable, set_blend
-from medtta.adaptation.self_training import robustness, self_train
-from medtta.anatomy.post_processing import are_pairs, pair_factor, plausibility, post_process
-from medtta.devices import mixed_precision
+from medtta.adaptation.base import SAMPLE, Adapter, fingerprint, learning
+from medtta.adaptation.fine_tuning import fine_tune, make_optimizer
+from medtta.adaptation.monitor import LUNG_LIKE, Monitor
+from medtta.adaptation.norms import IMAGE, make_adaptable, set_blend
+from medtta.adaptation.pseudo_labels import behind_heart_evidence, pseudo_labels
+from medtta.anatomy.post_processing import post_process, two_lungs
+from medtta.anatomy.reference import Reference, load_reference
 from medtta.imaging.dice import dice
-from medtta.imaging.field_of_view import FieldOfView
-from medtta.imaging.prior import outside_body
-from medtta.imaging.test_time_augmentation import MIRRORED, SHIFTED, WHOLE, Framing
+from medtta.imaging.framing import Frame
+from medtta.imaging.geometry import OUTSIDE_LOGIT
+from medtta.imaging.ranges import with_usual_tone
 from medtta.models.outputs import main_output, plain
+from medtta.networks.reference import LUNG, WHOLE_LUNG
 from medtta.settings import AutoSettings
 
-BLENDS = (SOURCE, SCANNER, Blend(scanner=0.35, image=0.35), IMAGE)  # Saved states hold an index: only append.
-AT_HOME = 0.98
-"""Two views of a picture agree this well, in Dice, where a model is at home."""
-ROBUST = 0.86
-"""A model that keeps this Dice under strong perturbation has nothing to gain from self-training."""
-CLEAR_GAIN = 0.005
-FAITHFUL = 0.92
-"""A student that matches its held-out labels less well than this, unperturbed, has drifted."""
-FEWEST_TO_TRAIN = 6
-LABEL_THRESHOLD = 0.33
-LEAN = 0.35
-"""Added to the lung logit: away from home, models miss lung more often than they invent it."""
+RIGHT = 0.962
+"""A model whose masks agree this well with the reference's, in Dice, is as right as the reference can tell."""
+TEMPERATURE = 0.01
+"""A prediction that agrees this much less with the reference weighs e times less."""
+CHECKED = 8
+"""How many of a sample's pictures check a fit that is finished."""
 
-
-class Decision(IntEnum):
-    NO_PICTURES, AT_HOME, TOO_FEW, ROBUST, NO_BETTER, SELF_TRAINED = range(6)
-
-
-_REASONS = {
-    Decision.AT_HOME: "the model's masks already hold steady on this scanner",
-    Decision.TOO_FEW: "there were too few plausible masks, or no steps, to self-train",
-    Decision.ROBUST: "the model already withstands strong perturbation, so self-training had nothing to teach",
-    Decision.NO_BETTER: "self-training was no better on held-out radiographs, and was undone",
-    Decision.SELF_TRAINED: "self-training beat the source weights on held-out radiographs",
-}
+Picture = tuple[Tensor, Tensor]  # A network's input and the reference's logits, each a batch of one
 
 
 class AutoAdapter(Adapter):
-    """Fits a bounded sample of a scanner, then applies a frozen state.
+    """The *student* is a copy of the network that sees each picture framed around its lungs, and normalises it by its
+    own statistics. A mask is the student's and the source model's, weighted by how well each agrees with the reference.
 
-    The *anchor* is the source's weights with the blend of statistics that suits the scanner. The *student* is a copy
-    self-trained on the anchor's best masks. A mask is the tidied mean of their views.
+    Wherever a method takes `anatomy`, that is the reference's logits on each picture's grid. Without it, the reference
+    is run here.
     """
 
     settings_type = AutoSettings
 
-    def prepare(self) -> None:
-        self.norms = make_adaptable(self.network)
-        self.blends = BLENDS if any(isinstance(layer, BlendedNorm) for layer in self.norms) else BLENDS[:1]
-        self.student = copy.deepcopy(self.network)
-        set_blend(list(self.student.modules()), IMAGE)
-        self.weights = [self.track(name, value) for name, value in self.student.named_parameters("student")]
-        for name, buffer in self.network.named_buffers():
-            if name.endswith(".scanner"):
-                self.track(name, buffer)
-        self.learned = self.track("learned", torch.zeros(SAMPLE, dtype=torch.long))
-        self.steadiness = self.track("steadiness", torch.zeros(()))
-        self.scores = self.track("scores", torch.zeros(len(self.blends)))
-        self.blend = self.track("blend", torch.zeros((), dtype=torch.long))
-        self.decision = self.track("decision", torch.zeros((), dtype=torch.long))
+    def __init__(self, network: nn.Module, *settings: Any, reference: Reference | None = None, **options: Any) -> None:
+        self.reference = reference or load_reference()
+        self.is_reference = self.reference.is_network(network)
+        super().__init__(network, *settings, **options)
 
-    # Fitting
+    def prepare(self) -> None:
+        self.student = nn.Identity() if self.is_reference else copy.deepcopy(self.network)
+        set_blend(make_adaptable(self.student), IMAGE)
+        weights = {name: it for name, it in self.student.named_parameters("student") if ".learned_loss." not in name}
+        self.register_parameters(weights)
+        self.optimizer = make_optimizer(list(weights.values())) if weights else None
+        self.progress = self.track("progress", torch.zeros(()))
+        """Through the fine-tuning schedule, from 0 to 1."""
+        self.monitor = Monitor(self.track)
 
     @property
     def wants_more(self) -> bool:
-        return bool(self.pictures < SAMPLE)
+        """Always, since new pictures also show whether the scanner has changed."""
+        return True
 
     def update(self, images: Tensor) -> None:
-        """In a stream, fit again each time the sample doubles."""
-        self.waiting += list(images) if self.wants_more else []
-        if len(self.waiting) >= max(min(int(self.pictures), SAMPLE - int(self.pictures)), 1):
-            waiting, self.waiting = self.waiting, []
-            self.fit(waiting)
+        self.fit(images)
 
-    def fit(self, sample: Iterable[Tensor]) -> None:
-        known = self.learned.tolist()
-        new = [(key, image) for key, image in distinct(sample).items() if key not in known and image.isfinite().all()]
-        if not (new := new[: SAMPLE - int(self.pictures)]):
+    def fit(self, sample: Iterable[Tensor], anatomy: Sequence[Tensor] | None = None) -> None:
+        """A whole sample takes the whole schedule, and a smaller one goes on with its share."""
+        sample = list(map(plain, sample))
+        places = {fingerprint(image): place for place, image in enumerate(sample) if image.isfinite().all()}
+        chosen = [places[key] for key in sorted(places)][:SAMPLE]
+        if self.is_reference or not chosen:
+            self.pictures += len(chosen)
             return
         with learning():
-            size = new[0][1].shape[-2:]
-            images = torch.stack([FieldOfView.of(image).enlarge(image.detach().clone(), size) for _, image in new])
-            self.learned[int(self.pictures) : int(self.pictures) + len(new)] = torch.tensor([key for key, _ in new])
-            self.pictures += len(new)
-            decision = self._fit(images)
-        self.decision.fill_(Decision.SELF_TRAINED if self.steps else decision)
-
-    def _fit(self, images: Tensor) -> Decision:
-        share = len(images) / int(self.pictures)
-        candidates = self._both_views(images, SOURCE, learn_statistics=True)
-        steady = dice(candidates[0] > 0.5, candidates[1] > 0.5)[:, 0] * pair_factor(candidates[0] > 0.5)
-        self.steadiness.lerp_(steady.mean().cpu(), share)
-        if self.steadiness >= AT_HOME:
-            return Decision.AT_HOME
-
-        candidates += [view for blend in self.blends[1:] for view in self._both_views(images, blend)]
-        air = outside_body(images)
-        scores = torch.stack([plausibility(candidate, air) for candidate in candidates])
-        self.scores.lerp_(scores.reshape(len(self.blends), -1).mean(1).cpu(), share)
-        self.blend.fill_(int(self.scores.argmax()) if self.scores.max() > self.scores[0] + CLEAR_GAIN else 0)
-        set_blend(self.norms, self.blends[self.blend])
-        if len(images) < FEWEST_TO_TRAIN or not (self.settings.steps and self.weights):
-            return Decision.TOO_FEW
-
-        surest, masks = _vote(candidates, scores, air)
-        candidates.clear()  # Training needs the memory.
-        return self._self_train(images[surest], masks) if len(surest) >= FEWEST_TO_TRAIN else Decision.TOO_FEW
-
-    @torch.no_grad()
-    def _both_views(self, images: Tensor, blend: Blend, learn_statistics: bool = False) -> list[Tensor]:
-        """Lung probabilities of the whole pictures, and of the pictures inside a margin."""
-        with mixed_precision(images.device):
-            if learn_statistics and len(self.blends) > 1:
-                for count, image in enumerate(images.split(1), int(self.pictures) - len(images) + 1):
-                    set_blend(self.norms, IMAGE, momentum=1 / count)
-                    self.forward(image)
-            set_blend(self.norms, blend)
-            views = [
-                [self._lung_logit(self.network, image, view) for image in images.split(1)] for view in (WHOLE, SHIFTED)
+            found = [anatomy[place] if anatomy else self.examine(sample[place]) for place in chosen]
+            pictures = [
+                (sample[place].detach().clone()[None], it.clone()[None])
+                for place, it in zip(chosen, found, strict=True)
             ]
-        set_blend(self.norms, self.blends[self.blend])
-        return [torch.cat(view).sigmoid_() for view in views]
+            if self.progress >= 1:
+                self.monitor.check(self._agreements(pictures[:CHECKED]))
+                if not self.monitor.has_drifted:
+                    return
+                self.monitor.start_again()
+                self.progress.zero_()
+            self._fit(pictures)
 
-    def _self_train(self, images: Tensor, masks: Tensor) -> Decision:
-        held_out = torch.arange(len(images)) % 6 == 2
-        trial = images[held_out], masks[held_out], self.seed
+    def _fit(self, pictures: list[Picture]) -> None:
+        self.pictures += len(pictures)
+        own_logits = self._observe(pictures)
+        if not (self.monitor.finds_lungs and self.monitor.source < RIGHT and self.optimizer and self.settings.steps):
+            return
+        size, examples = pictures[0][0].shape[-2:], []
+        for (image, anatomy), logits in zip(pictures, own_logits, strict=True):
+            labels = pseudo_labels(logits, self._lungs(anatomy), self.classes)
+            examples.append((F.interpolate(image, size), F.interpolate(labels, size), _frame(anatomy)))
+        own_logits.clear()  # Training needs the memory.
 
-        def anchor(batch: Tensor) -> Tensor:
-            return self._lung_logit(self.network, batch)
-
-        def student(batch: Tensor) -> Tensor:
-            return self._lung_logit(self.student, batch)
-
-        if (before := robustness(anchor, *trial)) >= ROBUST:
-            return Decision.ROBUST
-        steps = max(round(self.settings.steps * min(len(images) / 16, 1)), 1)
-        kept = [weight.clone() for weight in self.weights]
-        self_train(student, self.weights, images[~held_out], masks[~held_out], steps, self.seed + int(self.pictures))
-        clean = [dice(post_process(predict(trial[0]) > 0), trial[1]).median().item() for predict in (anchor, student)]
-        if robustness(student, *trial) > before + CLEAR_GAIN and clean[1] >= min(clean[0], FAITHFUL):
-            self.steps += steps
-            return Decision.SELF_TRAINED
-        for weight, value in zip(self.weights, kept, strict=True):
-            weight.copy_(value)
-        return Decision.NO_BETTER
-
-    def _lung_logit(self, network: nn.Module, images: Tensor, view: Framing = WHOLE) -> Tensor:
-        return view.through(lambda seen: self.classes.lung_logit(main_output(network(seen), seen.shape[-2:])), images)
-
-    # Applying
+        steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
+        rate = min(2 * (1 - float(self.progress)), 1)  # Later samples must not undo what earlier ones taught.
+        fine_tune(self.student, self.optimizer, examples, self.classes, steps, rate, self.generator())
+        self.steps += steps
+        self.progress.add_(_pace(len(pictures))).clamp_(max=1)
+        self.monitor.note_fitted(self._agreements(pictures[:CHECKED]))
+        if self.progress >= 1:
+            self.optimizer.state.clear()
 
     @torch.no_grad()
-    def predict(self, images: Tensor) -> Tensor:
-        images, size = plain(images), images.shape[-2:]
-        parts = [FieldOfView.of(image) for image in images]
-        images = torch.stack([part.enlarge(image, size) for part, image in zip(parts, images, strict=True)])
-        logits = main_output((self.student if self.steps else self.network)(images), size)
-        views = self.classes.lung_logit(logits), self._lung_logit(self.network, images, SHIFTED)
-        lungs = [self._merge(*one) for one in zip(*(batch.split(1) for batch in (images, *views)), strict=True)]
-        logits, wanted = (
-            torch.stack([part.restore(one) for part, one in zip(parts, batch, strict=True)])
-            for batch in (logits, torch.cat(lungs))
-        )
-        return self.classes.with_lung_logit(logits, wanted)
+    def _observe(self, pictures: list[Picture]) -> list[Tensor]:
+        """Tell the monitor how the model does. Returns the model's best logits of each picture."""
+        source_agreements, best_agreements, best_logits = [], [], []
+        for image, anatomy in pictures:
+            candidates = self._candidates(image, anatomy)
+            if not self.monitor.finds_lungs and self._agreement(candidates, anatomy).max() < LUNG_LIKE:
+                # A lung model that this scanner defeats may still show what it is for, under an ordinary tone curve.
+                candidates = torch.cat([candidates, self._candidates(with_usual_tone(image), anatomy)])
+            self.monitor.behind_heart += behind_heart_evidence(self.classes.lung_logit(candidates) > 0, anatomy).cpu()
+            agreements = self._agreement(candidates, anatomy)
+            source_agreements.append(float(agreements[0]))
+            best_agreements.append(float(agreements.max()))
+            best_logits.append(candidates[[int(agreements.argmax())]])
+        self.monitor.observe(torch.tensor(source_agreements), torch.tensor(best_agreements))
+        return best_logits
 
-    def _merge(self, image: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        """One picture's lung logit from its two views."""
-        inside = ~outside_body(image)
-        in_doubt = bool(dice((first > 0) & inside, (second > 0) & inside) < AT_HOME)
-        views = [first, second]
-        if in_doubt and self.steps:  # Worth a third view, and a firmer hand. The student keeps half of the vote.
-            views += [first, self._lung_logit(self.network, image, MIRRORED)]
-        elif in_doubt:  # Untrained, the student is the source with the image's own statistics.
-            views += [self._lung_logit(self.student, image, MIRRORED)]
-        logit = (torch.stack(views).sigmoid().mean(0) * inside).logit(1e-6) + LEAN * (1 + in_doubt)
-        mask = post_process(logit > 0, close_dents=in_doubt)
-        return torch.where(mask == (logit > 0), logit, mask.float() - 0.5)  # What tidying changed is uncertain.
+    @torch.no_grad()
+    def predict(self, images: Tensor, anatomy: Tensor | None = None, unadapted: Tensor | None = None) -> Tensor:
+        """`unadapted` is the source model's output, where the caller has it."""
+        images = plain(images)
+        anatomy = torch.stack([self.examine(image) for image in images]) if anatomy is None else anatomy
+        unadapted = self.forward(images) if unadapted is None else unadapted
+        pictures = zip(images.split(1), anatomy.split(1), unadapted.split(1), strict=True)
+        return torch.cat([self._predict_one(*picture) for picture in pictures])
 
-    def load_state(self, state: Mapping[str, Tensor]) -> None:
-        super().load_state(state)
-        set_blend(self.norms, self.blends[self.blend])
+    def _predict_one(self, image: Tensor, anatomy: Tensor, logits: Tensor) -> Tensor:
+        if self.is_reference:  # Its two views are this model's own test-time augmentation.
+            return self.classes.with_lung_logit(logits, post_process(anatomy[0, [LUNG]])[None])
+        if not self.monitor.finds_lungs:
+            return logits
+        if not (self.monitor.source >= RIGHT and self._agreement(logits, anatomy) >= RIGHT):
+            candidates = self._candidates(image, anatomy, logits)
+            weights = (self._agreement(candidates, anatomy) / TEMPERATURE).softmax(0)
+            logits = self.classes.weighted_mean(candidates, weights[:, None, None, None])
+        return self.classes.with_lung_logit(logits, post_process(self.classes.lung_logit(logits)[0])[None])
+
+    def _candidates(self, image: Tensor, anatomy: Tensor, source: Tensor | None = None) -> Tensor:
+        """The source model's logits and the student's, of one picture."""
+        source, frame = self.forward(image) if source is None else source, _frame(anatomy)
+        framed = main_output(self.student(frame.cut(image)), image.shape[-2:])
+        no_lung = self.classes.with_lung_logit(source, torch.full_like(source[:, :1], OUTSIDE_LOGIT))
+        return torch.cat([source, frame.paste(framed, outside=no_lung)])
+
+    def _lungs(self, anatomy: Tensor) -> Tensor:
+        """The reference's lung logit, in the model's convention."""
+        return anatomy[:, [WHOLE_LUNG if self.monitor.includes_behind_heart else LUNG]]
+
+    def _agreement(self, logits: Tensor, anatomy: Tensor) -> Tensor:
+        """The Dice of each of several predictions of one picture with the reference's lungs."""
+        return dice(self.classes.lung_logit(logits) > 0, self._lungs(anatomy) > 0)[:, 0]
+
+    def _agreements(self, pictures: Sequence[Picture]) -> Tensor:
+        """Of the masks that `predict` now gives."""
+        return torch.cat([self._agreement(self.predict(image, anatomy), anatomy) for image, anatomy in pictures]).cpu()
+
+    def examine(self, image: Tensor) -> Tensor:
+        logits = self.reference.examine(image[:1].cpu()).logits
+        return F.interpolate(logits[None], image.shape[-2:], mode="bilinear")[0].to(image.device)
 
     def summary(self) -> tuple[bool, str]:
+        count, monitor = f"{int(self.pictures)} radiograph{'s' * (self.pictures != 1)}", self.monitor
         if not self.pictures:
             return False, "Not adapted: no frontal chest to learn from."
-        changes = [f"self-trained for {int(self.steps)} steps"] if self.steps else []
-        changes += [f"uses {self.blends[self.blend]}"] if self.blend else []
-        done = f"{', and '.join(changes) or 'kept the source model'}".capitalize()
-        reason = _REASONS[Decision(int(self.decision))]
-        return bool(changes), f"{done}: {reason} (sample of {int(self.pictures)})."
+        if self.is_reference:
+            return True, "Framed each radiograph around its lungs, and averaged two views. The weights are kept."
+        if not monitor.finds_lungs:
+            return False, f"Not adapted: the model found nothing like two lungs in {count}. Its masks are unchanged."
+        if monitor.source >= RIGHT:
+            return False, f"Kept the model: its masks are already right on this scanner (checked on {count})."
+        if not self.steps:
+            return True, "Framed each radiograph around its lungs, without fine-tuning."
+        convention = ", keeping the area behind the heart" * monitor.includes_behind_heart
+        further = " It goes on learning from new ones." * bool(self.progress < 1)
+        again = " The scanner's pictures changed, so it was fitted again." * bool(monitor.refits)
+        return True, f"Fine-tuned the model on {count} of this scanner{convention}.{again}{further}"
 
 
-def _vote(candidates: list[Tensor], scores: Tensor, air: Tensor) -> tuple[Tensor, Tensor]:
-    """Which pictures to learn from, and their labels. Each comes mostly from the candidates most plausible on it."""
-    weights = (scores / 0.03).softmax(0)[..., None, None, None]
-    each = [(weights[:, index] * torch.stack([it[index] for it in candidates])).sum(0) for index in range(len(air))]
-    vote = torch.stack(each) * ~air
-    masks = post_process(vote > LABEL_THRESHOLD, close_dents=True)
-    surest = dice(vote, masks)[:, 0].argsort(descending=True, stable=True)[: len(air) * 7 // 8]
-    surest = surest[are_pairs(masks[surest])]
-    return surest, masks[surest]
+def _frame(anatomy: Tensor) -> Frame:
+    return Frame.around(two_lungs(anatomy[0, WHOLE_LUNG] > 0))
+
+
+def _pace(count: int) -> float:
+    """The share of the schedule that a sample takes. No picture is kept, so small samples need more of them in all."""
+    return count / SAMPLE * max(count / SAMPLE, 0.4)

@@ -57,8 +57,6 @@ class Adapter:
         self.settings: Any = self.settings_type.load(settings, **overrides)
         self.classes, self.seed = classes or OutputClasses(), seed
         self.optimizer: torch.optim.Optimizer | None = None
-        self.waiting: list[Tensor] = []
-        """Pictures held until there are enough to learn from. They are not part of the state."""
         self._live: State = {}
         self._start: State = {}
         self._trained: State = {}
@@ -105,7 +103,6 @@ class Adapter:
         }
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.waiting = []
         with torch.inference_mode(False), torch.no_grad():
             for name, live in self._live.items():
                 live.copy_(state.get(name, self._start[name]))
@@ -173,4 +170,4 @@ def fingerprint(image: Tensor) -> int:
 
 
 def distinct(images: Iterable[Tensor]) -> dict[int, Tensor]:
-    return dict(sorted({fingerprint(image): plain(image) for image in images}.items()))
+    return dict(sorted({fingerprint(image): image for image in images}.items()))

@@ -8,6 +8,7 @@ from medtta.adaptation.base import Adapter
 from medtta.adaptation.itta import ITTAAdapter
 from medtta.adaptation.sar import SARAdapter
 from medtta.adaptation.tent import EntropyAdapter
+from medtta.anatomy.reference import Reference
 from medtta.models.outputs import OutputClasses
 from medtta.settings import Settings
 
@@ -21,5 +22,7 @@ METHODS: dict[str, type[Adapter]] = {
 }
 
 
-def make_adapter(network: nn.Module, classes: OutputClasses, settings: Settings) -> Adapter:
+def make_adapter(network: nn.Module, classes: OutputClasses, settings: Settings, reference: Reference) -> Adapter:
+    if settings.method == "auto":
+        return AutoAdapter(network, settings.auto, classes=classes, seed=settings.seed, reference=reference)
     return METHODS[settings.method](network, settings.for_method, classes=classes, seed=settings.seed)

@@ -1,48 +1,26 @@
-"""Holding a prediction to what is known of lungs: two of them, whole, inside the body."""
+"""Post-processing: holding a prediction to two lungs without holes."""
 
 import numpy as np
 import torch
-from scipy import ndimage
+from skimage.morphology import remove_small_holes
 from torch import Tensor
-from torch.nn import functional as F
 
-from medtta.imaging.dice import dice
 from medtta.imaging.sides import two_largest
 
-GRID = 128
-DENT = 8
-"""Dents narrower than this radius, in pixels of `GRID`, can be closed."""
+LARGEST_HOLE = 0.05
+"""As a share of the picture. Lungs that touch at both ends enclose the mediastinum, which is no hole."""
 
 
-def post_process(masks: Tensor, close_dents: bool = False) -> Tensor:
-    """The two largest parts of each (1, H, W) mask, without holes."""
-    tidied = np.zeros(masks.shape, bool)
-    for mask, result in zip(masks[:, 0].cpu().numpy(), tidied[:, 0], strict=True):
-        for lung in two_largest(mask):
-            result |= lung | _closed(lung) if close_dents else lung
-        around, _ = ndimage.label(~np.pad(result, 1))
-        result |= around[1:-1, 1:-1] != 1
-    return torch.from_numpy(tidied).to(masks.device)
+def two_lungs(mask: Tensor) -> Tensor:
+    """The two largest parts of an (H, W) mask, filled."""
+    kept = np.zeros(mask.shape, bool)
+    for lung in two_largest(mask.cpu().numpy()):
+        kept |= lung
+    filled = remove_small_holes(np.pad(kept, 1), max_size=round(LARGEST_HOLE * kept.size))[1:-1, 1:-1]
+    return torch.from_numpy(filled).to(mask.device)
 
 
-def _closed(lung: np.ndarray) -> np.ndarray:
-    small = F.adaptive_avg_pool2d(torch.from_numpy(lung).float()[None], GRID)[0].numpy() > 0.5
-    grown = ndimage.distance_transform_edt(~np.pad(small, DENT + 1)) <= DENT
-    depth = ndimage.distance_transform_edt(grown)[DENT + 1 : -DENT - 1, DENT + 1 : -DENT - 1]
-    return F.interpolate(torch.from_numpy(depth)[None, None], lung.shape, mode="bilinear")[0, 0].numpy() > DENT + 0.5
-
-
-def plausibility(probabilities: Tensor, air: Tensor) -> Tensor:
-    """For each image, from 0 to 1: how sure a prediction is, and how little tidying it needs. It needs no label."""
-    small, inside = F.adaptive_avg_pool2d(torch.cat([probabilities, probabilities * ~air], 1), GRID).split(1, 1)
-    masks = post_process(inside > 0.5)
-    return dice(small, masks)[:, 0] * pair_factor(masks)
-
-
-def pair_factor(masks: Tensor) -> Tensor:
-    """A penalty for masks that aren't two lungs: one blob over the whole chest is sure, steady and tidy, but wrong."""
-    return torch.where(are_pairs(masks), 1, 0.8)
-
-
-def are_pairs(masks: Tensor) -> Tensor:
-    return torch.tensor([len(two_largest(mask)) == 2 for mask in masks[:, 0].cpu().numpy()], device=masks.device)
+def post_process(lung_logit: Tensor) -> Tensor:
+    """Of a (1, H, W) logit. Pixels that change sides are left uncertain."""
+    mask = two_lungs(lung_logit[0] > 0)[None]
+    return torch.where(mask == (lung_logit > 0), lung_logit, mask.float() - 0.5)

@@ -1,75 +1,98 @@
-"""Is this an upright frontal chest? A small classifier answers from the pixels alone.
+"""Is this an upright frontal chest? A small head on the reference's encoder answers from the pixels alone."""
 
-It is independent of the segmentation model, which draws lungs on anything, and adaptation can't sway it.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
-from pathlib import Path
+from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medtta.imaging.field_of_view import FieldOfView
-from medtta.imaging.ranges import unit_range
+from medtta.imaging.turns import Turn
+from medtta.networks.convnext import ATTO_WIDTHS
 
-WEIGHTS = Path(__file__).parents[1] / "weights" / "view_check.safetensors"
-SIDE = 96
-VIEWS = ("frontal", "rotated", "upside down", "negative", "other")
-_REASONS = {
-    "rotated": "the chest looks rotated",
-    "upside down": "the chest looks upside down",
-    "negative": "the picture looks like a negative",
-    "other": "the picture does not look like a frontal chest",
-    "blank": "the picture is blank",
-}
 SURE = 0.5
-SURE_AGAINST_HEADER = 0.95
+VERY_SURE = 0.95
+"""To overrule a header, or to put a picture right."""
+GRID = 4
+
+_TURNS = {
+    Turn(): "",
+    Turn(flips=(-2,)): "upside down",
+    Turn(transpose=True): "rotated or transposed",
+    Turn(transpose=True, flips=(-2,)): "rotated or transposed",
+}
+
+
+@dataclass(frozen=True)
+class Pose:
+    """How a frontal chest lies in its file, up to a mirror image."""
+
+    turn: Turn = Turn()
+    """What lays it upright."""
+    negative: bool = False
+
+    def put_right(self, picture: Any) -> Any:
+        upright = self.turn.apply(picture)
+        return upright.max() + upright.min() - upright if self.negative else upright
+
+    @property
+    def fault(self) -> str:
+        turn = _TURNS.get(self.turn, _TURNS.get(self.turn.mirrored()))
+        return " and ".join(filter(None, [turn, "a negative" * self.negative]))
+
+    @property
+    def note(self) -> str:
+        return f"the picture was {self.fault}, and was put right to segment it" if self.fault else ""
+
+
+POSES = [Pose(turn, negative) for negative in (False, True) for turn in _TURNS]
 
 
 @dataclass(frozen=True)
 class View:
-    name: str
-    """The likeliest of `VIEWS` other than frontal, or `blank`."""
-    frontal: float
-    """The probability of an upright frontal chest."""
+    chances: Sequence[float] = ()
+    """Of a frontal chest in each of `POSES`, and last of anything else. None for a blank picture."""
+
+    @property
+    def correction(self) -> Pose | None:
+        """The pose that the picture surely has, if that isn't upright."""
+        return next((pose for pose, it in zip(POSES[1:], self.chances[1:], strict=False) if it >= VERY_SURE), None)
 
     def refusal(self, header_disagrees: bool = False) -> str:
         """Why no mask of this picture can be trusted; empty for an upright frontal chest."""
-        return "" if self.frontal >= (SURE_AGAINST_HEADER if header_disagrees else SURE) else _REASONS[self.name]
+        if not self.chances:
+            return "the picture is blank"
+        if self.chances[0] >= (VERY_SURE if header_disagrees else SURE):
+            return ""
+        return (
+            f"the chest looks {self.correction.fault}"
+            if self.correction
+            else "the picture does not look like a frontal chest"
+        )
 
 
-def view_network() -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for narrow, wide in pairwise((1, 16, 32, 48, 64)):
-        for inputs, stride in ((narrow, 2), (wide, 1))[: 1 + (narrow > 1)]:
-            layers += [nn.Conv2d(inputs, wide, 3, stride, 1, bias=False), nn.BatchNorm2d(wide), nn.ReLU()]
-    head = [nn.Flatten(), nn.Dropout(0.2), nn.Linear(64 * (SIDE // 16) ** 2, 32), nn.ReLU(), nn.Linear(32, len(VIEWS))]
-    return nn.Sequential(*layers, *head)
+class ViewHead(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        channels = sum(ATTO_WIDTHS[1:])
+        self.layers = nn.Sequential(
+            nn.BatchNorm2d(channels),
+            nn.Dropout2d(0.1),
+            nn.Conv2d(channels, 48, 1),
+            nn.GELU(),
+            nn.Flatten(),
+            nn.Dropout(0.2),
+            nn.Linear(48 * GRID**2, 96),
+            nn.GELU(),
+            nn.Linear(96, len(POSES) + 1),
+        )
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.layers(pooled)
 
 
-def view_input(images: Tensor) -> Tensor:
-    small = unit_range(F.interpolate(images[:, :1].float(), (SIDE, SIDE), mode="bilinear", antialias=True))
-    return (small - small.mean((2, 3), keepdim=True)) / (small.std((2, 3), keepdim=True) + 1e-3)
-
-
-@cache
-def _trained() -> nn.Module:
-    with torch.device("meta"):  # Initialising weights would draw from the caller's random stream.
-        network = view_network()
-    network.load_state_dict(safetensors.torch.load_file(WEIGHTS), assign=True)
-    return network.eval()
-
-
-@torch.no_grad()
-def check_view(image: Tensor) -> View:
-    """Judge one (C, H, W) picture, rows first, of any size and range."""
-    if not image[0].amax() > image[0].amin():
-        return View("blank", 0.0)
-    small = view_input(FieldOfView.of(image).cut(image)[None]).cpu()
-    with torch.autocast("cpu", enabled=False):
-        chances = _trained()(torch.cat([small, small.flip(-1)])).mean(0).softmax(0)
-    return View(VIEWS[1 + int(chances[1:].argmax())], float(chances[0]))
+def pool_features(features: Sequence[Tensor]) -> Tensor:
+    """The encoder's last three stages, on a coarse grid."""
+    normalised = (F.layer_norm(level.float().movedim(1, -1), level.shape[1:2]).movedim(-1, 1) for level in features[1:])
+    return torch.cat([F.adaptive_avg_pool2d(level, GRID) for level in normalised], 1)

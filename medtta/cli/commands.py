@@ -1,7 +1,7 @@
 """The commands and their options."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -17,12 +17,14 @@ app = typer.Typer(
 )
 state_app = typer.Typer(help="See or forget what is saved in a state folder.", no_args_is_help=True)
 
-Input = Annotated[Path, Argument(help="A folder at any depth, or one file: DICOM, PNG, JPEG or 2D NIfTI.")]
+Input = Annotated[
+    Path, Argument(help="A folder at any depth, or one file: DICOM, a picture, a 2D volume or a zip archive.")
+]
 RunFolder = Annotated[Path, Argument(help="A run folder, made by `medtta adapt`.")]
 StateFolder = Annotated[Path, Argument(help="The folder given to --state.")]
-Labels = Annotated[Path, Option(help="A folder of lung masks: PNG, NIfTI, NRRD or DICOM SEG.")]
+Labels = Annotated[Path, Option(help="A folder of lung masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.")]
 Ignore = Annotated[Path | None, Option(help="A folder of masks of the pixels to leave out of the score.")]
-Model = Annotated[str, Option(help="A MONAI bundle's folder, or the shipped model.")]
+Model = Annotated[str, Option(help="A MONAI bundle's folder, or a shipped model: default or anatomy.")]
 Trust = Annotated[bool, Option("--trust-model", help="Let the bundle run Python of its own.")]
 Config = Annotated[Path | None, Option(help="A YAML file of settings. Options override it.")]
 Device = Annotated[str | None, Option(help="cpu or cuda. By default, CUDA where there is one.")]
@@ -74,6 +76,9 @@ def adapt(
     ] = None,
     format: Annotated[str | None, Option(help="Any of png (the default), nifti and seg, with commas between.")] = None,
     probabilities: Annotated[bool | None, Option("--probabilities", help="Also write probability maps.")] = None,
+    min_confidence: Annotated[
+        float | None, Option(help="The lowest expected Dice to accept. A finished run takes a new one.")
+    ] = None,
     scanner_tags: Tags = None,
     scanner_table: Table = None,
     device: Device = None,
@@ -92,6 +97,7 @@ def adapt(
             episode=episode,
             format=format,
             probabilities=probabilities,
+            min_confidence=min_confidence,
             scanner_tags=scanner_tags,
             scanner_table=scanner_table,
             device=device,
@@ -100,7 +106,9 @@ def adapt(
         )
     display.show_run(run)
     display.show_next_steps(run, out)
-    raise typer.Exit(1 if run.counts["failed"] else 0)
+    if not (has_masks := run.counts["accepted"] + run.counts["abstained"]):
+        display.error_line(f"no radiograph was read from {input}")
+    raise typer.Exit(0 if has_masks and not run.counts["failed"] else 1)
 
 
 @app.command()
@@ -128,7 +136,7 @@ def compare(
     device: Device = None,
 ) -> None:
     """Score several methods on one labelled folder."""
-    options = {"model": model, "trust_model": trust_model, "config": config, "device": device}
+    options: dict[str, Any] = {"model": model, "trust_model": trust_model, "config": config, "device": device}
     with display.progress() as advance:
         result = medtta.compare(
             input, labels=labels, out=out, ignore=ignore, methods=methods, progress=advance, **options
@@ -145,10 +153,18 @@ def calibrate(
     dice: Annotated[float, Option(help="A mask under this Dice is a failure.")] = 0.85,
     rate: Annotated[float, Option(help="The share of accepted masks that may fail.")] = 0.05,
     confidence: Annotated[float, Option(help="How sure that promise must be.")] = 0.9,
+    below_default: Annotated[bool, Option("--below-default", help="Allow a threshold under the default.")] = False,
 ) -> None:
     """Choose this site's threshold from labelled radiographs, with a guarantee."""
     result = medtta.calibrate(
-        run, labels=labels, state=state, ignore=ignore, dice=dice, rate=rate, confidence=confidence
+        run,
+        labels=labels,
+        state=state,
+        ignore=ignore,
+        dice=dice,
+        rate=rate,
+        confidence=confidence,
+        below_default=below_default,
     )
     display.show_calibration(result, state)
 

@@ -107,13 +107,25 @@ def show_scan(scan: Scan) -> None:
 
 
 def show_run(run: Run) -> None:
-    rows = [(it.scanner, *it.counts.values(), it.confidence) for it in run.scanners]
-    table(["Scanner", *map(str.capitalize, run.counts), "Confidence"], [*rows, ("all files", *run.counts.values(), "")])
-    _some([f"{it.scanner}: {it.account}" for it in run.scanners], "scanners in the report")
+    rows = [
+        (it.scanner, *it.counts.values(), it.expected_dice_before, it.confidence, _share(it.flagged_share))
+        for it in run.scanners
+    ]
+    headings = ["Scanner", *map(str.capitalize, run.counts), "Expected Dice, before", "after", "Chests flagged"]
+    table(headings, [*rows, ("all files", *run.counts.values(), "", "", "")])
+    _some([f"{it.scanner}: {it.account}{_commonest(it.reasons)}" for it in run.scanners], "scanners in the report")
     _some([f"Warning, {it.scanner}: {warning}" for it in run.scanners for warning in it.warnings], "in the report")
     _left_out(run.results)
     for note in run.notes:
         line(note)
+
+
+def _share(share: float | None) -> str | None:
+    return None if share is None else f"{share:.0%}"
+
+
+def _commonest(reasons: dict[str, int]) -> str:
+    return f" Flagged most for: {'; '.join(f'{why} ({count})' for why, count in reasons.items())}." if reasons else ""
 
 
 def show_next_steps(run: Run, out: Path) -> None:
@@ -177,7 +189,7 @@ def show_calibration(it: Calibration, state: Path) -> None:
     _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
     line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} fail.")
     line(f"At most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}, with {it.confidence:.0%} confidence.")
-    line(f"New runs with --state {state} will use it.")
+    line(f"New runs with --state {state} will use it for these scanners, and say so if a change ends the promise.")
 
 
 def show_states(states: Sequence[ScannerState]) -> None:

@@ -1,19 +1,22 @@
 """The engine. Folder runs, Dask workers and the MONAI plugin are all ways into it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from medtta.abstention.verdict import Verdict, judge
+from medtta.abstention.verdict import Verdict, confidence_of, judge
+from medtta.adaptation.auto import AutoAdapter
 from medtta.adaptation.base import Adapter, Outcome, State
 from medtta.adaptation.methods import make_adapter
+from medtta.anatomy.reference import Reference
 from medtta.devices import is_out_of_memory, mixed_precision
 from medtta.engine.case import Case
 from medtta.errors import MedttaError, Unreadable, one_line
-from medtta.imaging.geometry import put_back
+from medtta.imaging.geometry import put_back, take_from
 from medtta.models.outputs import OutputClasses
 from medtta.models.upright import Upright
 from medtta.settings import Settings
@@ -31,8 +34,8 @@ class Snapshot:
     """The fingerprints of the pictures that were learned from, oldest first."""
 
     @classmethod
-    def from_stored(cls, stored: State) -> "Snapshot":
-        tensors = dict(stored)
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Snapshot":
+        tensors = {name: torch.as_tensor(value) for name, value in stored.items()}
         return cls(tensors, dict.fromkeys(tensors.pop("seen", torch.zeros(0)).tolist()))
 
     def stored(self) -> State:
@@ -44,6 +47,9 @@ class Segmentation:
     lung_logit: Tensor
     """(1, H, W), of any size, covering the case's picture."""
     verdict: Verdict
+    lung_logit_before: Tensor
+    """The unadapted model's."""
+    confidence_before: float
 
 
 class Engine:
@@ -63,12 +69,13 @@ class Engine:
         network: Upright,
         classes: OutputClasses,
         settings: Settings,
+        reference: Reference,
         *,
         mixed: bool = False,
         check_views: bool = True,
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
-        self.adapter = make_adapter(network, classes, settings)
+        self.adapter = make_adapter(network, classes, settings, reference)
         self.source = Adapter(network, classes=classes)
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
@@ -92,60 +99,93 @@ class Engine:
 
     def fit(self, sample: Iterable[Case]) -> None:
         """Learn from a sample as a whole, whatever its order."""
-        self._learn_with(self.adapter.fit, sorted(sample, key=lambda case: case.fingerprint))
+        cases = self._new(sorted(sample, key=lambda case: case.fingerprint))
+        if isinstance(self.adapter, AutoAdapter):
+            self._learn(cases)
+        else:
+            for case in cases:
+                self._learn([case])
 
     def learn(self, cases: Sequence[Case]) -> list[Case]:
         """Learn from a batch of one size as it arrives. Returns those that were new and fit to learn from."""
-        return self._learn_with(lambda images: self.adapter.learn(torch.stack(images)), cases)
+        self._learn(new := self._new(cases))
+        return new
+
+    def pass_over(self, fingerprints: Iterable[int]) -> None:
+        """Never learn from these pictures. A stored state still remembers first those that were learned from."""
+        seen = dict(self.seen)
+        self.seen.clear()
+        self.seen |= dict.fromkeys(it for it in fingerprints if it not in seen) | seen
 
     def predict(self, cases: Sequence[Case]) -> Tensor:
         """The network's logits for a batch of one size, with the state frozen."""
-        images = torch.stack([case.image for case in cases])
-        try:
-            with mixed_precision(images.device, self.mixed):
-                return self.adapter.predict(images)
-        except (RuntimeError, MemoryError) as error:
-            if len(cases) == 1 or not is_out_of_memory(error):
-                raise
-        half = len(cases) // 2
-        return torch.cat([self.predict(cases[:half]), self.predict(cases[half:])])
+        return self._predict(cases, with_source=False)[0]
 
     def segment(self, cases: Sequence[Case], threshold: float) -> Iterator[Segmentation | Unreadable]:
         """Each case's mask and verdict, or why the network gave none."""
         for _, group in groupby(cases, lambda case: case.image.shape):
             alike = list(group)
             try:
-                logits = self.predict(alike)
+                adapted, unadapted = self._predict(alike, with_source=True)
             except (RuntimeError, ValueError, MemoryError) as error:
                 cause = "ran out of memory" if is_out_of_memory(error) else f"failed: {one_line(error)}"
                 yield from (Unreadable(f"the model {cause}") for _ in alike)
                 continue
-            for case, lung_logit in zip(alike, map(self._on_picture, alike, logits), strict=True):
-                if lung_logit.isnan().any():
-                    yield Unreadable("the model's output is not a number")
-                else:
-                    yield Segmentation(lung_logit, judge(lung_logit, case.picture, case.findings, threshold))
+            for case, logits, source_logits in zip(alike, adapted, unadapted, strict=True):
+                yield self._judge(case, logits, source_logits, threshold)
 
-    def unadapted(self, case: Case) -> Tensor:
-        """The source model's lung logit."""
-        return self._on_picture(case, self.source.predict(case.image[None])[0])
+    def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
+        """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
+        try:
+            with mixed_precision(cases[0].image.device, self.mixed):
+                return self._predict_at_once(cases, with_source)
+        except (RuntimeError, MemoryError) as error:
+            if len(cases) == 1 or not is_out_of_memory(error):
+                raise
+        half = len(cases) // 2
+        first, second = self._predict(cases[:half], with_source), self._predict(cases[half:], with_source)
+        return torch.cat([first[0], second[0]]), torch.cat([first[1], second[1]])
 
-    def _on_picture(self, case: Case, logits: Tensor) -> Tensor:
-        return put_back(self.classes.lung_logit(logits[None]).cpu(), case.placement, case.picture.shape[-2:])[0]
+    def _predict_at_once(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
+        images = torch.stack([case.image for case in cases])
+        if not isinstance(self.adapter, AutoAdapter):
+            adapted, may_differ = self.adapter.predict(images), type(self.adapter) is not Adapter
+            return adapted, self.source.predict(images) if with_source and may_differ else adapted
+        unadapted = self.source.predict(images)
+        adapted = self.adapter.predict(images, torch.stack([_anatomy(case) for case in cases]), unadapted)
+        refused = [index for index, case in enumerate(cases) if case.findings.refusal]
+        adapted[refused] = unadapted[refused]  # There is no chest to frame.
+        return adapted, unadapted
 
-    def _learn_with(self, step: Callable[[list[Tensor]], None], cases: Sequence[Case]) -> list[Case]:
+    def _judge(self, case: Case, logits: Tensor, source_logits: Tensor, threshold: float) -> Segmentation | Unreadable:
+        lung_logits = self.classes.lung_logit(torch.stack([logits, source_logits])).cpu()
+        after, before = put_back(lung_logits, case.placement, case.picture.shape[-2:])
+        if after.isnan().any():
+            return Unreadable("the model's output is not a number")
+        verdict, before = judge(after, case.picture, case.findings, threshold), before.nan_to_num(-1)
+        is_same = torch.equal(after, before)
+        confidence_before = verdict.confidence if is_same else confidence_of(before, case.picture, case.findings)
+        return Segmentation(after, verdict, before, confidence_before)
+
+    def _new(self, cases: Sequence[Case]) -> list[Case]:
         if not (self.adapter.online or self.adapter.wants_more):
             return []
         new = {it.fingerprint: it for it in cases if it.fingerprint not in self.seen and self.may_learn_from(it)}
-        if new:
-            try:
-                step([case.image for case in new.values()])
-            except (RuntimeError, ValueError, MemoryError) as error:
-                if is_out_of_memory(error):
-                    raise MedttaError("adaptation ran out of memory; free some, or set fewer `workers`") from error
-                raise MedttaError(f"this model can't be adapted ({one_line(error)}); try another --method") from error
-            self.seen |= dict.fromkeys(new)
         return list(new.values())
+
+    def _learn(self, cases: Sequence[Case]) -> None:
+        if not cases:
+            return
+        try:
+            if isinstance(self.adapter, AutoAdapter):
+                self.adapter.fit([case.image for case in cases], [_anatomy(case) for case in cases])
+            else:
+                self.adapter.learn(torch.stack([case.image for case in cases]))
+        except (RuntimeError, ValueError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise MedttaError("adaptation ran out of memory; free some, or set fewer `workers`") from error
+            raise MedttaError(f"this model can't be adapted ({one_line(error)}); try another --method") from error
+        self.seen |= dict.fromkeys(case.fingerprint for case in cases)
 
     def _network_takes(self, image: Tensor) -> bool:
         """A picture of a size that the network fails on gets its error when it is segmented, and stops no other."""
@@ -158,6 +198,11 @@ class Engine:
                     return True  # Learning will say so.
                 self._takes_shape[image.shape] = False
         return self._takes_shape[image.shape]
+
+
+def _anatomy(case: Case) -> Tensor:
+    """The reference's logits on the grid of the network's input."""
+    return take_from(case.findings.logits[None], case.placement, case.image.shape[-2:])[0].to(case.image.device)
 
 
 def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor) -> bool:

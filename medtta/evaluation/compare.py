@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from medtta.adaptation.methods import METHODS
+from medtta.anatomy.reference import load_reference
 from medtta.errors import MedttaError
 from medtta.evaluation.measures import interval
 from medtta.evaluation.plot import plot_dice
@@ -18,7 +19,7 @@ from medtta.evaluation.scoring import LabelProblem, Score, score_run
 from medtta.io.atomic import write_atomically
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
-from medtta.io.labels import match_labels
+from medtta.io.labels.matching import match_labels
 from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
 from medtta.models.loading import ModelSource, load_model
@@ -30,7 +31,8 @@ from medtta.pipeline.tasks import Task
 from medtta.pipeline.worker import Decode, Job, Worker, decoding
 from medtta.settings import Settings
 from medtta.store.folders import claim_folder
-from medtta.store.results import Run, write_rows
+from medtta.store.own_files import Ledger
+from medtta.store.results import Run, as_table
 
 MEAN = "mean of scanners"
 
@@ -80,6 +82,7 @@ def compare(
     if not match_labels(truths, {entry.file: entry.sop_uid for entry in survey.entries if entry.scanner}).labels:
         raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=each[0].model)
+    reference = load_reference(each[0].reference, trust_model)
 
     rows, baseline = list[MethodScore](), dict[str, float]()
     with (
@@ -89,7 +92,11 @@ def compare(
         write_atomically(out / "comparison.json", '{"format_version": 1}')
 
         def execute(tasks: Iterable[Task], job: Job, advance: Callable[[int], object]) -> None:
-            run_locally(tasks, Worker(job, loaded, _cached(decoding(job, loaded, decoders), out / ".decoded")), advance)
+            run_locally(
+                tasks,
+                Worker(job, loaded, reference, _cached(decoding(job, loaded, decoders), out / ".decoded")),
+                advance,
+            )
 
         shutil.rmtree(out / ".decoded", ignore_errors=True)  # Only what this call wrote is ever unpickled.
         try:
@@ -98,6 +105,7 @@ def compare(
                     survey,
                     out / settings.method,
                     loaded,
+                    reference,
                     settings,
                     execute,
                     device=device,
@@ -108,11 +116,11 @@ def compare(
                 rows += _rows(run, scores, baseline)
         finally:
             shutil.rmtree(out / ".decoded", ignore_errors=True)
-        write_rows(out / "comparison.csv", MethodScore, rows)
-        write_rows(out / "label_problems.csv", LabelProblem, problems)
-        write_atomically(
-            out / "comparison.png",
-            plot_dice([(it.method, it.scanner, it.dice, it.dice_low, it.dice_high) for it in rows]),
+        ledger = Ledger(out)
+        ledger.write("comparison.csv", as_table(MethodScore, rows))
+        ledger.write("label_problems.csv", as_table(LabelProblem, problems))
+        ledger.write(
+            "comparison.png", plot_dice([(it.method, it.scanner, it.dice, it.dice_low, it.dice_high) for it in rows])
         )
     return Comparison(out, rows, problems)
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
 from medtta.evaluation.scoring import FAILURE_DICE, LabelProblem, Score, score_run
-from medtta.io.atomic import write_atomically
 from medtta.report.page import write_report
+from medtta.store.evaluation_files import results_digest
 from medtta.store.folders import claim_folder
-from medtta.store.results import open_run, write_rows
+from medtta.store.own_files import Ledger
+from medtta.store.results import as_table, open_run
 
 OVERALL = "overall"
 CURVE_POINTS = 200
@@ -55,7 +56,7 @@ def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None =
     """Score a finished run. Writes evaluation.csv beside its results, and adds the scores to its report.
 
     Args:
-        labels: a folder of PNG, NIfTI, NRRD or DICOM SEG masks.
+        labels: a folder of masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.
         ignore: a folder of masks of the pixels to leave out of the score.
     """
     finished = open_run(run)
@@ -68,10 +69,11 @@ def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None =
         mean = float(np.mean([row.dice for row in rows]))
         evaluation = Evaluation(rows, _summarise(OVERALL, scores), mean, _curve(scores), scores, problems)
 
-        write_rows(finished.path / "evaluation.csv", ScannerScore, [*rows, evaluation.overall])
-        write_rows(finished.path / "evaluation_files.csv", Score, scores)
-        write_rows(finished.path / "label_problems.csv", LabelProblem, problems)
-        write_atomically(finished.path / "evaluation.json", json.dumps(asdict(evaluation)))
+        ledger = Ledger(finished.path)
+        ledger.write("evaluation.csv", as_table(ScannerScore, [*rows, evaluation.overall]))
+        ledger.write("evaluation_files.csv", as_table(Score, scores))
+        ledger.write("label_problems.csv", as_table(LabelProblem, problems))
+        ledger.write("evaluation.json", json.dumps(asdict(evaluation) | {"results": results_digest(finished.results)}))
         write_report(finished)
     return evaluation
 

@@ -28,6 +28,10 @@ class FieldOfView:
         lit = (unit_range(F.adaptive_avg_pool2d(image[:1].float(), GRID))[0] > AIR).float()
         return cls(_span(lit.mean(1)), _span(lit.mean(0)))
 
+    @property
+    def is_whole(self) -> bool:
+        return self.rows == self.columns == (0, 1)
+
     def cut(self, image: Tensor) -> Tensor:
         rows, columns = (
             slice(round(first * length), max(round(last * length), round(first * length) + 1))
@@ -35,11 +39,10 @@ class FieldOfView:
         )
         return image[..., rows, columns]
 
-    def enlarge(self, image: Tensor, size: tuple[int, ...]) -> Tensor:
-        return F.interpolate(self.cut(image)[None], size, mode="bilinear")[0]
-
     def restore(self, logits: Tensor) -> Tensor:
         """(C, H, W) logits of the part, as logits of the whole picture."""
+        if self.is_whole:
+            return logits
         whole = torch.full_like(logits, OUTSIDE_LOGIT)
         part = self.cut(whole)
         part.copy_(F.interpolate(logits[None], part.shape[-2:], mode="bilinear")[0])

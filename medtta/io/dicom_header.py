@@ -4,14 +4,17 @@ import io
 import math
 import re
 import zlib
-from typing import Any, BinaryIO
+from collections.abc import Sequence
+from typing import IO, Any
 
+import numpy as np
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 
 from medtta.errors import NotRadiograph, Unreadable
+from medtta.io.grid import Grid, Spacing
 from medtta.io.limits import check_bytes, check_shape
 
 RADIOGRAPHY = {"CR", "DX", "RG", "DR"}
@@ -22,6 +25,9 @@ _OTHER_PARTS = re.compile(
     r"^(ABDOMEN|ANKLE|[CL]S?SPINE|ELBOW|EXTREMITY|FEMUR|FINGER|FOOT|FOREARM|HAND|HEAD|HIP|HUMERUS|KNEE|LEG|PELVIS|"
     r"SHOULDER|SKULL|WRIST)$"
 )
+_LATERAL_WORD = re.compile(r"(?<![A-Z])(LL|RL|[LR]?LAT|LATERALE?|SEITLICH|PROFIL)(?![A-Z])")
+_FRONTAL_WORD = re.compile(r"(?<![A-Z])(P[./]?A|A[./]?P|FRONTAL|FACE|DECUB\w*)(?![A-Z])")
+_BASIC_PROFILE, _DEVICE_RETAINED = "113100", "113109"  # PS3.16, CID 7050
 _SYNTAX_BY_ENCODING = {
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -29,7 +35,7 @@ _SYNTAX_BY_ENCODING = {
 }
 
 
-def read_dicom(file: BinaryIO, *, pixels: bool) -> Dataset:
+def read_dicom(file: IO[bytes], *, pixels: bool) -> Dataset:
     """Read with or without preamble and file meta. Without `pixels`, `file` is left where they start."""
     start = file.read(1024)
     if start.startswith(b"DICM") and start[128:132] != b"DICM":
@@ -44,7 +50,7 @@ def read_dicom(file: BinaryIO, *, pixels: bool) -> Dataset:
     return dataset
 
 
-def _check_inflated_size(file: BinaryIO) -> None:
+def _check_inflated_size(file: Any) -> None:
     """pydicom inflates a deflated file whole, however large that makes it."""
     file.seek(0)
     read_preamble(file, force=True)
@@ -60,7 +66,7 @@ def _values(dataset: Dataset, keyword: str) -> list[Any]:
         value = dataset.get(keyword)
     except Exception:  # pydicom parses on access, and one malformed optional value should not cost the picture.
         return []
-    return [] if value is None else list(value) if isinstance(value, MultiValue | list) else [value]
+    return [] if value is None else list(value) if isinstance(value, MultiValue | pydicom.Sequence | list) else [value]
 
 
 def text(dataset: Dataset, keyword: str) -> str:
@@ -82,15 +88,15 @@ def numbers(dataset: Dataset, keyword: str) -> list[float]:
 def check_radiograph(dataset: Dataset) -> None:
     """Raise unless the header describes one displayable projection image, within the limits."""
     modality = text(dataset, "Modality").upper()
-    sop_class = uid.UID(text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID"))
+    kind = sop_class(dataset)
     if modality not in RADIOGRAPHY | UNSPECIFIC:
         raise NotRadiograph(f"modality {modality[:16]} is not radiography")
     rows, columns = numbers(dataset, "Rows"), numbers(dataset, "Columns")
     if not (rows and columns):
-        if sop_class.keyword and "Image" not in sop_class.keyword:
-            raise NotRadiograph(f"not an image: {sop_class.name}")
+        if kind.keyword and "Image" not in kind.keyword:
+            raise NotRadiograph(f"not an image: {kind.name}")
         raise Unreadable("the header is cut short or damaged: it gives no picture size")
-    if text(dataset, "PresentationIntentType").upper() == "FOR PROCESSING" or "ForProcessing" in sop_class.keyword:
+    if text(dataset, "PresentationIntentType").upper() == "FOR PROCESSING" or "ForProcessing" in kind.keyword:
         raise NotRadiograph("FOR PROCESSING: raw detector data, not meant for display")
     if (frames := max(numbers(dataset, "NumberOfFrames"), default=1)) > 1:
         refusal = Unreadable if modality in RADIOGRAPHY else NotRadiograph
@@ -102,12 +108,39 @@ def other_view(dataset: Dataset) -> str:
     """What the header takes the picture for, where that is not a frontal chest."""
     if _OTHER_PARTS.match(part := text(dataset, "BodyPartExamined").upper()):
         return f"body part {part}"
-    return "lateral view" if _LATERAL.match(text(dataset, "ViewPosition").upper()) else ""
+    position, series = (text(dataset, keyword).upper() for keyword in ("ViewPosition", "SeriesDescription"))
+    is_described_so = not position and _LATERAL_WORD.search(series) and not _FRONTAL_WORD.search(series)
+    return "lateral view" if _LATERAL.match(position) or is_described_so else ""
 
 
-def pixel_spacing(dataset: Dataset) -> tuple[float, float] | None:
-    """Millimetres between rows, then between columns."""
-    for keyword in ("PixelSpacing", "ImagerPixelSpacing"):
+def instance_uid(dataset: Dataset) -> str:
+    return text(dataset, "SOPInstanceUID") or text(dataset.file_meta, "MediaStorageSOPInstanceUID")
+
+
+def sop_class(dataset: Dataset) -> uid.UID:
+    return uid.UID(text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID"))
+
+
+def device_tags_are_dummies(dataset: Dataset) -> bool:
+    """Whether the header says that it was de-identified by a profile that replaces them (PS3.15 E.3.8)."""
+    codes = {text(item, "CodeValue") for item in _values(dataset, "DeidentificationMethodCodeSequence")}
+    return _BASIC_PROFILE in codes and _DEVICE_RETAINED not in codes
+
+
+def pixel_spacing(dataset: Dataset, keywords: Sequence[str] = ("PixelSpacing", "ImagerPixelSpacing")) -> Spacing | None:
+    for keyword in keywords:
         if len(spacing := numbers(dataset, keyword)) == 2 and min(spacing) > 0:
             return spacing[0], spacing[1]
     return None
+
+
+def itk_grid(dataset: Dataset) -> Grid:
+    """Where ITK places the picture. Which spacing it reads depends on the SOP class."""
+    is_capture = "SecondaryCapture" in sop_class(dataset).keyword
+    keywords = ("PixelSpacing", "NominalScannedPixelSpacing") if is_capture else ("ImagerPixelSpacing",)
+    down, across = pixel_spacing(dataset, keywords) or (1.0, 1.0)
+    origin, cosines = numbers(dataset, "ImagePositionPatient"), np.array(numbers(dataset, "ImageOrientationPatient"))
+    if len(cosines) != 6 or not np.isclose(np.linalg.norm(np.cross(cosines[:3], cosines[3:])), 1, atol=0.01):
+        cosines = np.array([1.0, 0, 0, 0, 1, 0])
+    steps = (tuple(step.tolist()) for step in (across * cosines[:3], down * cosines[3:]))
+    return Grid(tuple(origin) if len(origin) == 3 else (0.0, 0.0, 0.0), *steps)

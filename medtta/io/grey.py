@@ -1,6 +1,6 @@
 """From stored values to what a viewer shows (DICOM PS3.4 N.2.1): modality LUT, VOI, polarity, then shutters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -10,11 +10,16 @@ from pydicom.pixels import apply_color_lut
 from medtta.errors import NotRadiograph
 from medtta.io.codecs import stored_values
 from medtta.io.dicom_header import numbers, text
+from medtta.io.grey_range import own_range, sampled
 from medtta.io.shrink import recentred, shrink_factor, shrunk
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
 COLOURED_SHARE = 0.002
+LEAST_GRADED = 0.25
+"""A window that leaves fewer of the pixels between black and white misses the picture."""
+LEAST_CONTRAST = 0.08
+"""One that squeezes them into less of the grey scale is far too wide."""
 
 
 def displayed(dataset: Dataset, min_side: int | None, inverted: bool | None) -> np.ndarray:
@@ -24,8 +29,12 @@ def displayed(dataset: Dataset, min_side: int | None, inverted: bool | None) -> 
     values = _grey(stored_values(dataset, 1 if has_hidden_pixels else shrink_factor(shape, min_side)), dataset)
     hidden = _padding(dataset, values) | _shuttered(dataset) if has_hidden_pixels else None
     exposed = values if hidden is None or hidden.all() else values[~hidden]
-    low, high = int(exposed.min()), int(exposed.max())
-    curve = _display_curve(dataset, low, high, _is_inverted(dataset) if inverted is None else inverted)
+    low, high = _display_range(exposed, dataset)
+    if low > exposed.min() or high < exposed.max():
+        values = values.clip(low, high)
+    curve = _display_curve(
+        dataset, sampled(exposed), low, high, _is_inverted(dataset) if inverted is None else inverted
+    )
 
     factor = shrink_factor(values.shape, min_side)
     if hidden is None and _is_straight(curve, low, high):
@@ -55,9 +64,18 @@ def _is_inverted(dataset: Dataset) -> bool:
     )
 
 
-def _display_curve(dataset: Dataset, low: int, high: int, inverted: bool) -> Curve:
-    modality = _modality(dataset)
-    voi = _voi(dataset)
+def _display_range(exposed: np.ndarray, dataset: Dataset) -> tuple[int, int]:
+    """Eight bits were made for display, with their burnt-in text, and stay as they are."""
+    low, high = (exposed.min(), exposed.max()) if dataset.BitsStored <= 8 else own_range(exposed)
+    return int(low), int(high)
+
+
+def _display_curve(dataset: Dataset, sample: np.ndarray, low: int, high: int, inverted: bool) -> Curve:
+    modality = _modality(dataset, (low + high) / 2)
+    usable = (
+        it for it in _vois(dataset, modality(np.array((low + high) / 2))) if _shows(it, modality, sample, dataset)
+    )
+    voi = next(usable, None)
     if voi is None:
         as_stored = dataset.BitsStored == 8 and 0 <= low <= high <= 255
         levels = modality(np.linspace(*((0, 255) if as_stored else (low, high)), 4096))
@@ -65,39 +83,57 @@ def _display_curve(dataset: Dataset, low: int, high: int, inverted: bool) -> Cur
     return lambda values: 1 - voi(modality(values)) if inverted else voi(modality(values))
 
 
-def _modality(dataset: Dataset) -> Curve:
+def _shows(voi: Curve, modality: Curve, sample: np.ndarray, dataset: Dataset) -> bool:
+    """Whether a window or LUT was meant for these pixels. The extremes are left out, being mostly air and borders."""
+    inner = sample[(sample > sample.min()) & (sample < sample.max())].astype(np.float64)
+    if not len(inner):
+        return True
+    shown = voi(modality(inner))
+    is_graded = (shown > 0.002) & (shown < 0.998)
+    is_deeper_than_header = np.quantile(inner, 0.99) > 1.1 * 2**dataset.BitsStored
+    enough = 0.9 if is_deeper_than_header else LEAST_GRADED
+    return bool(is_graded.mean() >= enough and np.ptp(np.quantile(shown, [0.002, 0.998])) >= LEAST_CONTRAST)
+
+
+def _modality(dataset: Dataset, typical: float) -> Curve:
     if dataset.get("ModalityLUTSequence"):
-        return _lookup(dataset.ModalityLUTSequence[0], dataset)
+        return _lookup(dataset.ModalityLUTSequence[0], dataset, typical)
     slope, intercept = (sum(numbers(dataset, keyword)[:1]) for keyword in ("RescaleSlope", "RescaleIntercept"))
-    return lambda values: values * (slope or 1) + intercept
+    return lambda values: values * float(slope or 1) + intercept
 
 
-def _voi(dataset: Dataset) -> Curve | None:
-    if dataset.get("VOILUTSequence") and dataset.VOILUTSequence[0].get("LUTData") is not None:
-        return _lookup(dataset.VOILUTSequence[0], dataset, to_unit=True)
-    windows = zip(numbers(dataset, "WindowCenter"), numbers(dataset, "WindowWidth"), strict=False)
-    centre, width = next((window for window in windows if window[1] > 0), (0, 0))
-    if not width:
-        return None
+def _vois(dataset: Dataset, typical: np.ndarray) -> Iterator[Curve]:
+    """Each LUT, then each window."""
+    for item in dataset.get("VOILUTSequence") or ():
+        if item.get("LUTData") is not None:
+            yield _lookup(item, dataset, float(typical), to_unit=True)
     function = text(dataset, "VOILUTFunction").upper()
-    if function == "SIGMOID":
-        return lambda values: 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
-    return _ramp(centre - width / 2, centre + width / 2 - (function != "LINEAR_EXACT"))
+    for centre, width in zip(numbers(dataset, "WindowCenter"), numbers(dataset, "WindowWidth"), strict=False):
+        if width > 0 and function == "SIGMOID":
+            yield _sigmoid(centre, width)
+        elif width > 0:
+            yield _ramp(centre - width / 2, centre + width / 2 - (function != "LINEAR_EXACT"))
+
+
+def _sigmoid(centre: float, width: float) -> Curve:
+    return lambda values: 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
 
 
 def _ramp(black: float, white: float) -> Curve:
     return lambda values: np.clip((values - black) / max(white - black, 1e-6), 0, 1)
 
 
-def _lookup(item: Dataset, dataset: Dataset, to_unit: bool = False) -> Curve:
-    """pydicom's own wraps its index on a long table of 8-bit entries."""
+def _lookup(item: Dataset, dataset: Dataset, typical: float, to_unit: bool = False) -> Curve:
+    """pydicom's own wraps its index on a long table of 8-bit entries. `typical` is a value that will be looked up."""
     entries, first, bits = item.LUTDescriptor
     entries, data = entries % 2**16 or 2**16, item.LUTData
-    if dataset.PixelRepresentation and first >= 2**15:
-        first -= 2**16
+    # With implicit VR nothing says whether the first value is signed, so take the reading that meets the pixels.
+    first = min(first % 2**16, first % 2**16 - 2**16, key=lambda start: abs(start + entries / 2 - typical))
     if isinstance(data, bytes):
         order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
-        data = np.frombuffer(data, f"{order}u2" if len(data) >= 2 * entries else "u1")
+        data = np.frombuffer(data, f"{order}u2", len(data) // 2)
+    if bits <= 8 and np.size(data) == (entries + 1) // 2:  # Two entries a word, the first in the low byte
+        data = np.asarray(data).astype("<u2").view("u1")
     table = np.asarray(data, np.float64).ravel()[:entries]
     if to_unit:
         table = table / max(2 ** min(bits, 16) - 1, table.max())

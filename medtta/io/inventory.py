@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from pydicom import Dataset
 
@@ -17,10 +17,14 @@ from medtta.errors import MedttaError, NotRadiograph, Unreadable, one_line
 from medtta.io import dicom_header
 from medtta.io.dicom_header import text
 from medtta.io.formats import Format, file_format
-from medtta.io.limits import check_bytes
-from medtta.io.pictures import Spacing, nifti_spacing, open_nifti, open_picture
-from medtta.io.walk import walk
+from medtta.io.grid import Grid, Spacing
+from medtta.io.names import is_named_as_label
+from medtta.io.pictures import open_picture
+from medtta.io.sources import open_source, size_and_time
+from medtta.io.volumes import itk_grid, nifti_grid, nifti_spacing, open_itk, open_nifti
+from medtta.io.walk import walk, with_members
 
+MODEL_TAGS = ("Manufacturer", "ManufacturerModelName")
 _UID = re.compile(r"[0-9.]{1,128}")
 
 
@@ -37,7 +41,10 @@ class Entry:
     sop_uid: str = ""
     other_view: str = ""
     spacing: Spacing | None = None
+    grid: Grid = Grid()
     tags: dict[str, str] = field(default_factory=dict)
+    has_dummy_device: bool = False
+    """Its header says that de-identification replaced the device's tags."""
     patient: int | None = None
     """Equal for one patient's files, within this process only. Never stored."""
     key: str = ""
@@ -53,7 +60,11 @@ def take_inventory(
     if not source.exists():
         raise MedttaError(f"the input {source} does not exist")
     source = source.absolute()
-    root, found = (source, walk(source, leave_out)) if source.is_dir() else (source.parent, [(source.name, None)])
+    root, found = (
+        (source, walk(source, leave_out))
+        if source.is_dir()
+        else (source.parent, with_members(source.parent, source.name))
+    )
     with quiet_pydicom():
         entries = [Entry(name, problem=problem) if problem else read_entry(root, name, tags) for name, problem in found]
     return root.resolve(), sorted(entries, key=lambda entry: entry.file)
@@ -63,17 +74,24 @@ def read_entry(root: Path, name: str, tags: Sequence[str]) -> Entry:
     entry, path = Entry(name), root / name
     try:
         entry.format = file_format(path)
-        status = path.stat()
-        check_bytes(status.st_size)
-        with path.open("rb") as file:
+        size, modified = size_and_time(path)
+        with open_source(path) as file:
             if entry.format == "dicom":
                 _read_header(entry, dicom_header.read_dicom(file, pixels=False), tags)
             elif entry.format == "nifti":
-                entry.spacing = nifti_spacing(open_nifti(path))
+                image = open_nifti(file)
+                entry.spacing, entry.grid = nifti_spacing(image), nifti_grid(image) or Grid()
+            elif entry.format == "itk":
+                with open_itk(path) as reader:
+                    entry.grid = itk_grid(reader)
+                entry.spacing = None if entry.grid.spacing == (1, 1) else entry.grid.spacing
             else:
-                open_picture(path).close()
-            entry.key = _content_key(file, status.st_size)
-        entry.version = f"{status.st_size}-{status.st_mtime_ns}-{entry.key}"
+                open_picture(file)
+            if entry.format != "dicom":
+                entry.other_view = "label" if is_named_as_label(name) else ""
+                file.seek(0)
+            entry.key = _content_key(file, size)
+        entry.version = f"{size}-{modified}-{entry.key}"
     except MedttaError as problem:
         entry.problem = type(problem)(str(problem))  # Without the traceback, which would keep the header alive.
     except Exception as error:  # Damaged files make the parsers raise every kind there is.
@@ -92,14 +110,23 @@ def _kind_of(error: Exception) -> str:
 def _read_header(entry: Entry, dataset: Dataset, tags: Sequence[str]) -> None:
     identity = [text(dataset, keyword).casefold() for keyword in ("PatientID", "PatientName", "PatientBirthDate")]
     entry.patient = hash(identity[0]) if identity[0] else None
-    entry.study_uid, entry.sop_uid = (_uid(text(dataset, key)) for key in ("StudyInstanceUID", "SOPInstanceUID"))
+    entry.study_uid, entry.sop_uid = _uid(text(dataset, "StudyInstanceUID")), _uid(dicom_header.instance_uid(dataset))
     for keyword in tags:
-        # Some anonymisers write the patient's ID over the device's.
         value = text(dataset, keyword)
-        if value and not any(len(private) > 3 and private in value.casefold() for private in identity):
+        if value and not any(_repeats(value.casefold(), private, keyword in MODEL_TAGS) for private in identity):
             entry.tags[keyword] = value
+    entry.has_dummy_device = dicom_header.device_tags_are_dummies(dataset)
     entry.other_view, entry.spacing = dicom_header.other_view(dataset), dicom_header.pixel_spacing(dataset)
+    entry.grid = dicom_header.itk_grid(dataset)
     dicom_header.check_radiograph(dataset)
+
+
+def _repeats(value: str, private: str, names_a_make: bool) -> bool:
+    """Some anonymisers write the patient's ID over the device's. A chance likeness must not rename a scanner."""
+    if len(private) >= 8:
+        return private in value
+    is_a_plain_word = private.isalpha() and (names_a_make or private != value)
+    return len(private) > 3 and not is_a_plain_word and bool(re.search(rf"(?<!\w){re.escape(private)}(?!\w)", value))
 
 
 def _uid(value: str) -> str:
@@ -107,7 +134,7 @@ def _uid(value: str) -> str:
     return value if not value or _UID.fullmatch(value) else "invalid-" + hashlib.sha256(value.encode()).hexdigest()[:16]
 
 
-def _content_key(file: BinaryIO, size: int) -> str:
+def _content_key(file: IO[bytes], size: int) -> str:
     start = file.tell() if file.tell() < size else 0
     digest = hashlib.sha256()
     for quarter in (1, 2, 3):

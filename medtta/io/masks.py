@@ -8,7 +8,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from medtta.io.pictures import Spacing
+from medtta.io.grid import Grid
 
 
 def mask_png(mask: np.ndarray) -> bytes:
@@ -25,15 +25,18 @@ def grey_png(values: np.ndarray, scale: int = 1) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + b"".join((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
 
 
-def nifti(values: np.ndarray, spacing: Spacing | None, like: Any = None) -> bytes:
+def nifti(values: np.ndarray, grid: Grid, like: Any = None) -> bytes:
     """A gzipped NIfTI on the grid of the NIfTI `like`, or else laid out as ITK reads the radiograph."""
     import nibabel  # Slow to import, and not a default output.
 
     if like is None:
-        down, across = spacing or (1, 1)
-        image = nibabel.Nifti1Image(values.T, np.diag([-across, -down, 1, 1]))
-        image.header.set_xyzt_units("mm" if spacing else "unknown")
+        is_axial = not (grid.origin[2] or grid.across[2] or grid.down[2])  # Otherwise ITK needs a third axis.
+        image = nibabel.Nifti1Image(values.T if is_axial else values.T[..., None], grid.ras_affine)
+        image.header.set_xyzt_units("unknown" if grid.spacing == (1, 1) else "mm")
     else:
-        image = nibabel.Nifti1Image(values.T.reshape(like.shape), like.affine)
+        image = nibabel.Nifti1Image(values.T.reshape(like.shape), None)
+        image.header.set_zooms(like.header.get_zooms())
+        image.set_qform(*like.get_qform(coded=True))
+        image.set_sform(*like.get_sform(coded=True))
         image.header.set_xyzt_units(*like.header.get_xyzt_units())
     return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)

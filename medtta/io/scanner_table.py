@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from medtta.errors import MedttaError, one_line
+from medtta.errors import MedttaError
 
+_HOW_TO_SAVE = 'in Excel, use Save As and choose "CSV UTF-8"'
 _HEADINGS = ({"file", "files", "filename", "filepath", "path"}, {"scanner", "scanners", "scannername"})
 
 
@@ -44,8 +45,10 @@ def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
     try:
         content = path.read_text(encoding="utf-8-sig")
         tables = [list(csv.reader(io.StringIO(content), delimiter=mark, skipinitialspace=True)) for mark in ",;\t|"]
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise MedttaError(f"can't read {path} as a UTF-8 CSV file: {one_line(error)}") from None
+    except OSError as error:
+        raise MedttaError(f"can't read {path}: {error.strerror}") from None
+    except (UnicodeError, csv.Error):
+        raise MedttaError(f"{path} is not a UTF-8 CSV file; {_HOW_TO_SAVE}") from None
     for table in tables:
         for number, heading in enumerate(table, 1):
             if columns := _columns(heading):
@@ -54,7 +57,7 @@ def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
                     if name and not _columns(row):
                         yield line, name, scanner
                 return
-    raise MedttaError(f"{path} needs a heading row with one column `file` and one column `scanner`")
+    raise MedttaError(f"{path} needs a heading row with one column `file` and one column `scanner`; {_HOW_TO_SAVE}")
 
 
 def _columns(row: list[str]) -> list[int]:

@@ -1,22 +1,24 @@
 """Which scanner made each radiograph."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from itertools import takewhile
+from pathlib import Path
+from statistics import median
 
 from pydicom.datadict import dictionary_VR, keyword_dict
 
 from medtta.errors import MedttaError, NotRadiograph
-from medtta.io.inventory import Entry
+from medtta.io.inventory import MODEL_TAGS, Entry
+from medtta.io.names import is_generic, is_one_case
 from medtta.io.scanner_table import read_scanner_table
 from medtta.io.text import printable
 
-MODEL_TAGS = ("Manufacturer", "ManufacturerModelName")
 DEVICE_TAGS = ("DeviceSerialNumber", "StationName", "DetectorID")
 UNKNOWN = "unknown scanner"
-FEWEST_DUMMIES = 4
-DUMMY_SHARE = 0.8
+FEWEST_DUMMIES = 6
+FEW_IN_A_FOLDER = 3
 _PATIENT_GROUPS = (0x0010, 0x0012, 0x0038)
 
 
@@ -39,13 +41,23 @@ def tags_to_read(chosen: Sequence[str]) -> list[str]:
     return [known[name.casefold()] for name in chosen] or [*MODEL_TAGS, *DEVICE_TAGS]
 
 
-def assign_scanners(entries: Sequence[Entry], root: Path, *, tags_chosen: bool, table: Path | None) -> Grouping:
-    """Set `scanner` on every radiograph, read or not. Spellings that differ in case are one scanner."""
+def assign_scanners(
+    entries: Sequence[Entry],
+    root: Path,
+    *,
+    tags_chosen: bool,
+    table: Path | None,
+    is_known: Callable[[str], bool] = lambda _: False,
+) -> Grouping:
+    """Set `scanner` on every radiograph, read or not. Spellings that differ in case are one scanner.
+
+    A scanner that `is_known` from an earlier run is never taken for a dummy.
+    """
     grouping = Grouping()
     radiographs = [entry for entry in entries if entry.format and not isinstance(entry.problem, NotRadiograph)]
     listed = read_scanner_table(table, [entry.file for entry in entries], grouping.notes) if table else {}
     if not tags_chosen:
-        _keep_one_device_tag([entry for entry in radiographs if entry.file not in listed], grouping.notes)
+        _keep_one_device_tag([entry for entry in radiographs if entry.file not in listed], is_known, grouping.notes)
 
     members: dict[str, list[Entry]] = defaultdict(list)
     for entry in radiographs:
@@ -60,6 +72,12 @@ def assign_scanners(entries: Sequence[Entry], root: Path, *, tags_chosen: bool, 
         grouping.identified_by[name] = tags
         for entry in group:
             entry.scanner, entry.tags = name, tags
+    sizes = [len(group) for group in members.values() if "folder" in group[0].tags]
+    if len(sizes) >= FEWEST_DUMMIES and median(sizes) <= FEW_IN_A_FOLDER:
+        grouping.notes.append(
+            f"{len(sizes)} folders of a few pictures each count as a scanner each. If they are patients or studies, "
+            "group them with --scanner-table."
+        )
     return grouping
 
 
@@ -68,30 +86,42 @@ def scanner_name(parts: Iterable[str]) -> str:
 
 
 def folder_scanner(file: str, root: Path) -> str:
-    return str(PurePosixPath(file).parent) if "/" in file else root.name
+    """A picture's folders, down to the first that is one patient's or study's.
+
+    Where those say nothing, as `images` doesn't, the folders above them are added until one does.
+    """
+    folders = list(takewhile(lambda folder: not is_one_case(folder), file.split("/")[:-1]))
+    for above in reversed(root.parts[1:]):
+        if not all(map(is_generic, folders)):
+            break
+        folders = [] if is_one_case(above) else [above, *folders]
+    return "/".join(folders)
 
 
-def _keep_one_device_tag(entries: list[Entry], notes: list[str]) -> None:
+def _keep_one_device_tag(entries: list[Entry], is_known: Callable[[str], bool], notes: list[str]) -> None:
     """Within a make and model, the first device tag that isn't a dummy tells the machines apart."""
     by_model: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         by_model[scanner_name(entry.tags.get(tag, "") for tag in MODEL_TAGS).casefold()].append(entry)
     for model, group in by_model.items():
-        dummies = [tag for tag in DEVICE_TAGS if _differs_by_patient(group, tag)]
+        dummies = [tag for tag in DEVICE_TAGS if _differs_for_every_patient(group, tag)]
         notes += [
-            f"{tag} differs for nearly every patient of {model}, as after de-identification, so it is not used."
+            f"{tag} differs for every patient of {model}, as after de-identification, so it is not used."
             for tag in dummies
         ]
         for entry in group:
-            device = [tag for tag in DEVICE_TAGS if tag in entry.tags and tag not in dummies][:1]
-            entry.tags = {tag: entry.tags[tag] for tag in (*MODEL_TAGS, *device) if tag in entry.tags}
+            make = {tag: entry.tags[tag] for tag in MODEL_TAGS if tag in entry.tags}
+            choices = {tag: make | {tag: entry.tags[tag]} for tag in DEVICE_TAGS if tag in entry.tags}
+            suspect = DEVICE_TAGS if entry.has_dummy_device else dummies
+            usable = (it for tag, it in choices.items() if tag not in suspect or is_known(scanner_name(it.values())))
+            entry.tags = next(usable, make)
 
 
-def _differs_by_patient(group: list[Entry], tag: str) -> bool:
+def _differs_for_every_patient(group: list[Entry], tag: str) -> bool:
+    """One value that two patients share shows the tag to be real, however many small units there are."""
     has_patients = len({entry.patient for entry in group}) > 1
     patients: dict[str, set] = defaultdict(set)
     for entry in group:
         if tag in entry.tags:
             patients[entry.tags[tag].casefold()].add((has_patients and entry.patient) or entry.study_uid or entry.file)
-    alone = sum(len(seen) == 1 for seen in patients.values())
-    return alone >= max(FEWEST_DUMMIES, DUMMY_SHARE * len(patients))
+    return len(patients) >= FEWEST_DUMMIES and all(len(seen) == 1 for seen in patients.values())

@@ -13,10 +13,13 @@ from scipy import ndimage
 
 from medtta import __version__
 from medtta.imaging.sides import split_sides
-from medtta.io.dicom_header import pixel_spacing, read_dicom, text
+from medtta.imaging.turns import Turn
+from medtta.io.dicom_header import instance_uid, numbers, read_dicom, sop_class, text
+from medtta.io.sources import open_source
 
+_LOSSY_METHODS = {uid.JPEGBaseline8Bit: "ISO_10918_1", uid.JPEGExtended12Bit: "ISO_10918_1"}
 _COPIED_IF_VALID = {
-    **dict.fromkeys(("PatientName", "ReferringPhysicianName"), r"[^=]{1,64}(=[^=]{0,64}){0,2}"),
+    **dict.fromkeys(("PatientName", "ReferringPhysicianName"), r"[^=]{0,64}(=[^=]{0,64}){0,2}"),
     **dict.fromkeys(("AccessionNumber", "StudyID"), ".{1,16}"),
     "PatientID": ".+",  # Valid or not, it is what files the SEG under its patient.
     "PatientBirthDate": r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",
@@ -26,15 +29,18 @@ _COPIED_IF_VALID = {
 }
 
 
-def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool) -> bytes:
-    """An abstained mask says so in its series description, its content label and each segment's label."""
-    with radiograph.open("rb") as file:
+def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool, turn: Turn | None = None) -> bytes:
+    """An abstained mask says so in its series description, its content label and each segment's label.
+
+    `turn` laid the radiograph upright, with the heart on the right of the picture.
+    """
+    with open_source(radiograph) as file:
         header = read_dicom(file, pixels=False)
     fingerprint = hashlib.sha256(np.packbits(mask).tobytes()).hexdigest()
     source = _source(header, fingerprint)
-    right, left = _sides(mask)
-    if source.PatientOrientation[0] == "R":  # Rows run towards the patient's right.
-        right, left = left, right
+    if turn is None:  # Rows that run towards the patient's right are a mirror image.
+        turn = Turn(flips=(-1,) if text(header, "PatientOrientation").startswith("R") else ())
+    right, left = map(turn.undo, _sides(turn.apply(mask)))
 
     warning = "" if accepted else "ABSTAINED, do not use: "
     seeds = [source.SOPInstanceUID, fingerprint, warning]
@@ -55,7 +61,8 @@ def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool) -> bytes:
         content_label="LUNGS" if accepted else "ABSTAINED",
         omit_empty_frames=False,
     )
-    seg.SpecificCharacterSet, seg.PatientOrientation = "ISO_IR 192", source.PatientOrientation
+    seg.SpecificCharacterSet, seg.PatientOrientation = "ISO_IR 192", _orientation(header, turn)
+    _copy_deidentification(header, seg)
     content = io.BytesIO()
     seg.save_as(content)
     return content.getvalue()
@@ -77,19 +84,52 @@ def _source(header: Dataset, fingerprint: str) -> Dataset:
     source = Dataset()
     source.file_meta = FileMetaDataset()
     source.file_meta.TransferSyntaxUID = header.file_meta.TransferSyntaxUID
-    source.SOPClassUID = text(header, "SOPClassUID") or uid.SecondaryCaptureImageStorage
-    for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
-        setattr(source, keyword, text(header, keyword) or uid.generate_uid(entropy_srcs=[fingerprint, keyword]))
+    source.SOPClassUID = sop_class(header) or uid.SecondaryCaptureImageStorage
+    source.SOPInstanceUID = instance_uid(header) or uid.generate_uid(entropy_srcs=[fingerprint, "SOPInstanceUID"])
+    for keyword in ("SeriesInstanceUID", "StudyInstanceUID"):
+        invented = uid.generate_uid(entropy_srcs=[source.SOPInstanceUID, keyword])
+        setattr(source, keyword, text(header, keyword) or invented)
     for keyword, pattern in _COPIED_IF_VALID.items():
-        setattr(source, keyword, text(header, keyword) if re.fullmatch(pattern, text(header, keyword)) else "")
-    for keyword in ("IssuerOfPatientID", "LossyImageCompression"):
-        if text(header, keyword):
-            setattr(source, keyword, text(header, keyword))
-    source.Rows, source.Columns = header.Rows, header.Columns
-    source.PatientOrientation = ["R" if text(header, "PatientOrientation").startswith("R") else "L", "F"]
-    if spacing := pixel_spacing(header):
-        source.PixelSpacing = [f"{step:.8g}" for step in spacing]
+        value = str(header.get(keyword) or "") if keyword.endswith("Name") else text(header, keyword)
+        setattr(source, keyword, value if re.fullmatch(pattern, value) else "")
+    if issuer := text(header, "IssuerOfPatientID"):
+        source.IssuerOfPatientID = issuer
+    _copy_lossy_compression(header, source)
+    # No spacing: without a frame of reference a SEG has its source's, and ITK refuses pixel measures that lack a plane.
+    source.Rows, source.Columns, source.PatientOrientation = header.Rows, header.Columns, ["L", "F"]
     return source
+
+
+def _copy_lossy_compression(header: Dataset, source: Dataset) -> None:
+    method = _LOSSY_METHODS.get(header.file_meta.TransferSyntaxUID)
+    if method or text(header, "LossyImageCompression") == "01":
+        source.LossyImageCompression = "01"
+        if ratios := numbers(header, "LossyImageCompressionRatio"):
+            source.LossyImageCompressionRatio = [f"{ratio:.8g}" for ratio in ratios]
+        if methods := text(header, "LossyImageCompressionMethod").split() or method:
+            source.LossyImageCompressionMethod = methods
+
+
+def _copy_deidentification(header: Dataset, seg: Dataset) -> None:
+    if (removed := text(header, "PatientIdentityRemoved").upper()) not in ("YES", "NO"):
+        return
+    seg.PatientIdentityRemoved = removed
+    described = [
+        keyword for keyword in ("DeidentificationMethod", "DeidentificationMethodCodeSequence") if header.get(keyword)
+    ]
+    for keyword in described:
+        seg[keyword] = header[keyword]
+    if removed == "YES" and not described:  # One of them is then required.
+        seg.DeidentificationMethod = "As the source image, which does not say how"
+
+
+def _orientation(header: Dataset, turn: Turn) -> list[str]:
+    """The source's own where that is valid. Otherwise the directions of its rows and columns, as its pixels show."""
+    stated = text(header, "PatientOrientation").split()
+    if len(stated) == 2 and stated[0] != stated[1] and all(re.fullmatch("[APLRHF]{1,3}", it) for it in stated):
+        return stated
+    upright = ["R" if -1 in turn.flips else "L", "H" if -2 in turn.flips else "F"]
+    return upright[::-1] if turn.transpose else upright
 
 
 def _segment(number: int, side: str, warning: str) -> hd.seg.SegmentDescription:

@@ -6,21 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from medtta.io.atomic import write_atomically
-
 _NEEDS_GUARD = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def table_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     content = io.StringIO()
     writer = csv.writer(content)
     writer.writerow(columns)
     writer.writerows([_cell(column, row[column]) for column in columns] for row in rows)
-    write_atomically(path, content.getvalue(), durable=True)
+    return content.getvalue()
 
 
 def read_table(path: Path) -> Iterator[dict[str, str]]:
-    """The rows as they were before `write_table` guarded them."""
+    """The rows as they were before `table_text` guarded them."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file, restval=""):
             yield {column: cell.removeprefix(_guard(column)) for column, cell in row.items() if column}

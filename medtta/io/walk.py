@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from medtta.errors import MedttaError, NotRadiograph, Unreadable
+from medtta.io.sources import is_archive, list_archive
 
 
 def walk(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Iterator[tuple[str, MedttaError | None]]:
@@ -36,4 +37,12 @@ def walk(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Ite
             elif child.is_symlink() and os.path.isdir(child):  # noqa: PTH112
                 links.append(name)
             else:
-                yield name, None
+                yield from with_members(root, name)
+
+
+def with_members(root: Path, name: str) -> Iterator[tuple[str, MedttaError | None]]:
+    """A file, or for a zip archive the files in it."""
+    if name.lower().endswith(".zip") and is_archive(root / name):
+        yield from ((f"{name}/{member}".removesuffix("/"), problem) for member, problem in list_archive(root / name))
+    else:
+        yield name, None

@@ -1,9 +1,7 @@
 """Reading a MONAI bundle: its network, weights, preprocessing and what its outputs mean."""
 
 import json
-import pickle
 import sys
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,42 +9,51 @@ from typing import Any
 import safetensors.torch
 import torch
 from monai.bundle import ConfigParser
-from monai.inferers import SlidingWindowInferer
-from torch import Tensor, nn
+from monai.inferers import Inferer
+from torch import nn
 
 from medtta.errors import MedttaError, one_line
-from medtta.models.preprocessing import Step, reads_columns_first
-from medtta.models.trust import NeedsTrust, is_loader, self_contained
+from medtta.models.config import Config, Unresolved, components, kind_of
+from medtta.models.preprocessing import Step
+from medtta.models.readers import conventions_of
+from medtta.models.trust import NeedsTrust, harmless, is_loader
+from medtta.models.weights import load_weights
 from medtta.networks.itta import LearnedLoss
-
-_WRAPPERS = ("state_dict", "model_state_dict", "model", "network", "net", "network_weights", "weights")
-_PREFIXES = ("module.", "_orig_mod.", "model.", "network.", "net.")
 
 
 @dataclass(frozen=True)
 class Bundle:
     network: nn.Module
     preprocessing: Step
-    windows: SlidingWindowInferer | None = None
+    windows: Inferer | None = None
     learned_loss: LearnedLoss | None = None
     sigmoid: bool = False
     channel_names: tuple[str, ...] = ()
+    definition: Any = None
+    """The network's, as the configuration gives it."""
 
 
 def read_bundle(folder: Path, trusted: bool) -> Bundle:
     config_file = _first_file(folder / "configs", "inference.json", "inference.yaml", "inference.yml")
-    weights_file = _first_file(folder / "models", "model.safetensors", "model.pt", "model.pth", "*.pt", "*.pth")
     try:
-        config = ConfigParser.load_config_file(config_file) | {"bundle_root": str(folder)}
-        key = "network_def" if "network_def" in config else "network"
-        if missing := [name for name in (key, "preprocessing") if name not in config]:
+        metadata_file = folder / "configs" / "metadata.json"
+        metadata = json.loads(metadata_file.read_bytes()) if metadata_file.exists() else {}
+        content = {"_meta_": metadata} | ConfigParser.load_config_file(config_file) | {"bundle_root": str(folder)}
+        _leave_devices_to_medtta(content)
+        config, key = Config(content), "network_def" if "network_def" in content else "network"
+        if missing := [name for name in (key, "preprocessing") if name not in content]:
             raise MedttaError(f"{config_file} defines no {missing[0]}")
         network, preprocessing = (_build(name, config, trusted) for name in (key, "preprocessing"))
-        slides = "SlidingWindow" in json.dumps(config.get("inferer"))
-        windows = _build("inferer", config, trusted) if slides else None
-        load_weights(network, weights_file)
-        sigmoid = any(step.get("sigmoid") in (True, [True]) for step in _components(config.get("postprocessing")))
-        return Bundle(network, preprocessing, windows, _learned_loss(folder), sigmoid, _channel_names(folder))
+        load_weights(network, *_checkpoint(folder, config))
+
+        inferer, postprocessing = (_in_use(name, config) for name in ("inferer", "postprocessing"))
+        is_simple = kind_of(config.resolved(inferer)) in ("", "SimpleInferer", "AdaptiveInferer")
+        windows = None if is_simple else _build(inferer, config, trusted)
+        sigmoid = any(_applies_sigmoid(step) for step in components(config.resolved(postprocessing)))
+        definition = json.dumps(config.resolved(key), sort_keys=True, default=str).replace(str(folder), "")
+        return Bundle(
+            network, preprocessing, windows, _learned_loss(folder), sigmoid, _channel_names(metadata), definition
+        )
     except MedttaError:
         raise
     except Exception as error:  # Whatever the configured classes raise.
@@ -60,66 +67,64 @@ def _first_file(folder: Path, *patterns: str) -> Path:
     raise MedttaError(f"{folder.parent} is not a MONAI bundle: it has no {folder.name}/{' or '.join(patterns[:2])}")
 
 
-def _components(item: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(item, dict) and "_target_" in item:
-        yield item
-    if isinstance(item, dict | list):
-        for part in list(item.values() if isinstance(item, dict) else item):
-            yield from _components(part)
+def _leave_devices_to_medtta(content: dict[str, Any]) -> None:
+    """So the usual expression for a device needs no trust. Sliding windows then run wherever their input is."""
+    for step in components(content):
+        device = None if "Inferer" in kind_of(step) else "cpu"
+        step.update({key: device for key in ("device", "sw_device") if key in step})
 
 
-def _build(name: str, config: dict[str, Any], trusted: bool) -> Any:
-    for step in _components(config):  # medtta chooses the device, so the usual expression for it needs no trust.
-        step.update({key: "cpu" for key in ("device", "sw_device") if key in step})
+def _in_use(name: str, config: Config) -> str:
+    """The id of what the evaluator is given, or without one of the item of that name."""
+    return f"evaluator::{name}" if isinstance(config.resolved(f"evaluator::{name}"), dict) else name
+
+
+def _applies_sigmoid(step: dict[str, Any]) -> bool:
+    sigmoid = step.get("sigmoid")
+    return (sigmoid[0] if isinstance(sigmoid, list) and sigmoid else sigmoid) is True
+
+
+def _build(name: str, config: Config, trusted: bool) -> Any:
     try:
-        needed = {name: self_contained(config[name], config)}
+        needed, name = {"item": harmless(config.resolved(name))}, "item"
     except NeedsTrust:
         if not trusted:
             raise
-        needed = config
-        if config["bundle_root"] not in sys.path:  # Where a bundle's `scripts` package is found.
-            sys.path.insert(0, config["bundle_root"])
-    for step in filter(is_loader, _components(needed)):
-        _stand_in(step)
+        needed = config.content
+        if needed["bundle_root"] not in sys.path:  # Where a bundle's `scripts` package is found.
+            sys.path.insert(0, needed["bundle_root"])
+    for step in filter(is_loader, components(needed)):
+        _stand_in(step, config, trusted)
     with torch.random.fork_rng(devices=[]):
         return ConfigParser(needed).get_parsed_content(name)
 
 
-def _stand_in(loader: dict[str, Any]) -> None:
-    """Our reader takes the loader's place and axis order, so the bundle's own reader need not be installed."""
-    reader = loader.get("reader") or ""
-    name, options = (reader["_target_"], reader) if isinstance(reader, dict) else (str(reader), loader)
-    ours = {"_target_": "medtta.LoadRadiographd", "keys": loader.get("keys", "image")}
-    ours["columns_first"] = reads_columns_first(name, options)
+def _stand_in(loader: dict[str, Any], config: Config, trusted: bool) -> None:
+    """Our reader takes the loader's place, axis order and affine, so the bundle's own need not be installed."""
+    options = Config(config.content | {"loader": loader | {"_disabled_": False}}).resolved("loader")
+    reader = options.get("reader") or ""
+    name, options = (reader["_target_"], reader) if isinstance(reader, dict) else (str(reader), options)
+    keys = loader.get("keys", "image")
+    ours = {"_target_": "medtta.LoadRadiographd", "keys": keys if trusted else harmless(keys)}
     loader.clear()
-    loader.update(ours)
+    loader.update(ours | conventions_of(name, options))
 
 
-def load_weights(network: nn.Module, path: Path) -> None:
-    """Strictly, and as tensors only, so that no code in a checkpoint runs."""
-    try:
-        is_safetensors = path.suffix == ".safetensors"
-        saved = safetensors.torch.load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
-    except pickle.UnpicklingError:
+def _checkpoint(folder: Path, config: Config) -> tuple[Path, list[str]]:
+    """The file that the bundle's `CheckpointLoader` names, and the key of its network. Without one, the usual file."""
+    handlers = (config.resolved(name) for name, item in config.content.items() if "CheckpointLoader" in str(item))
+    loader = next((it for item in handlers for it in components(item) if kind_of(it) == "CheckpointLoader"), {})
+    named, usual = loader.get("load_path"), ("model.safetensors", "model.pt", "model.pth", "*.pt", "*.pth")
+    if isinstance(named, Unresolved) and len(list(folder.glob("models/*.pt*"))) > 1:
         raise MedttaError(
-            f"{path} is damaged, or holds more than tensors; save the network's state_dict alone"
-        ) from None
-    expected = network.state_dict().keys()
-    weights = max(_unwrapped(saved), key=lambda candidate: len(expected & candidate.keys()), default={})
-    try:
-        network.load_state_dict(weights, strict=True)
-    except RuntimeError as error:
-        raise MedttaError(f"the weights in {path} don't fit the bundle's network: {one_line(error)}") from None
-
-
-def _unwrapped(saved: Any) -> Iterator[Mapping[str, Tensor]]:
-    if isinstance(saved, Mapping) and saved:
-        yield saved
-        for key in _WRAPPERS:
-            yield from _unwrapped(saved.get(key))
-        for prefix in _PREFIXES:
-            if all(str(key).startswith(prefix) for key in saved):
-                yield from _unwrapped({key.removeprefix(prefix): value for key, value in saved.items()})
+            f"can't tell which of the weights in {folder / 'models'} {named[:80]!r} means; write its path out"
+        )
+    if not isinstance(named, str) or isinstance(named, Unresolved):
+        return _first_file(folder / "models", *usual), []
+    for path in (folder / named, folder / "models" / Path(named).name):  # The bundle may have moved.
+        if path.is_file():
+            return path, list(loader["load_dict"]) if isinstance(loader.get("load_dict"), dict) else []
+    raise MedttaError(f"the bundle's CheckpointLoader names {named}, which does not exist")
 
 
 def _learned_loss(folder: Path) -> LearnedLoss | None:
@@ -132,9 +137,7 @@ def _learned_loss(folder: Path) -> LearnedLoss | None:
     return learned
 
 
-def _channel_names(folder: Path) -> tuple[str, ...]:
-    path = folder / "configs" / "metadata.json"
-    metadata = json.loads(path.read_bytes()) if path.exists() else {}
+def _channel_names(metadata: dict[str, Any]) -> tuple[str, ...]:
     output: dict[str, Any] = next(iter(metadata.get("network_data_format", {}).get("outputs", {}).values()), {})
     names = output.get("channel_def", {})
     return tuple(str(names.get(str(channel), "")) for channel in range(len(names)))

@@ -48,7 +48,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return [_plain(part, depth + 1) for part in value]
     if isinstance(value, dict):
         return sorted((str(key), _plain(part, depth + 1)) for key, part in value.items())
-    if inspect.isfunction(value) and not value.__module__.startswith(("monai.", "medtta.")):
+    if inspect.isfunction(value) and not str(value.__module__).startswith(("monai.", "medtta.")):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         return _plain([value.__code__.co_names, value.__code__.co_consts, value.__defaults__, captured], depth + 1)
     if inspect.isclass(value) or inspect.isroutine(value):

@@ -1,23 +1,31 @@
 """Loading a model of any kind, with its preprocessing."""
 
 import copy
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from medtta.errors import MedttaError, one_line
+from medtta.imaging.dice import dice
+from medtta.imaging.geometry import take_from
 from medtta.imaging.phantoms import chest
 from medtta.models.bundle import Bundle, read_bundle
-from medtta.models.identity import format_1_hash
-from medtta.models.outputs import OutputClasses, as_logits, sums_to_one
-from medtta.models.preprocessing import PROBE_SHAPE, Preprocessing, Step
+from medtta.models.identity import format_1_hash, model_hash
+from medtta.models.lung_channels import output_classes
+from medtta.models.outputs import OutputClasses
+from medtta.models.preprocessing import PROBE_SHAPE, PROBE_SPACING, Preprocessing, Step
 from medtta.models.upright import Upright
+from medtta.networks.reference import READOUTS
 from medtta.settings import ModelSettings
 
-SHIPPED = {"default": Path(__file__).parents[1] / "weights" / "default"}
+WEIGHTS = Path(__file__).parents[1] / "weights"
+SHIPPED = {"default": "lungs", "anatomy": "anatomy"}
+"""Each shipped model is a readout of the same weights."""
+USUAL_RANGES = ((0.0, 255.0), (0.0, 1.0), (0.0, 4095.0), (0.0, 65535.0))
 
 ModelSource = str | Path | nn.Module | None
 
@@ -28,9 +36,11 @@ class Model:
     network: Upright
     preprocessing: Preprocessing
     classes: OutputClasses
-    hash: str
     example: Tensor
     """A phantom, preprocessed."""
+    hash: str
+    format_1_hash: str
+    is_shipped: bool
 
 
 def load_model(
@@ -40,7 +50,7 @@ def load_model(
     trust_model: bool = False,
     settings: ModelSettings | None = None,
 ) -> Model:
-    """Load the shipped model, a MONAI bundle's folder, or a copy of any 2D module with its `preprocessing`."""
+    """Load a shipped model, a MONAI bundle's folder, or a copy of any 2D module with its `preprocessing`."""
     settings = settings or ModelSettings()
     name, bundle = _as_bundle(model, preprocessing, trust_model)
     network = bundle.network.cpu()
@@ -48,20 +58,32 @@ def load_model(
         network.learned_loss = bundle.learned_loss
 
     steps, upright, example = _try_on_phantom(bundle, settings)
-    classes = output_classes(upright, settings, bundle.sigmoid, bundle.channel_names)
+    classes = output_classes(upright, settings, partial(_phantoms, steps), bundle.sigmoid, bundle.channel_names)
+    if steps.affine == "unknown" and "Orientation" in steps.kinds:
+        # Whether MONAI gives such a loader an affine depends on the files that the model was trained on.
+        other = _try_on_phantom(bundle, settings, affine="identity")
+        if _phantom_dice(other[0], other[1], classes) > _phantom_dice(steps, upright, classes) + 0.05:
+            steps, upright, example = other
+
+    parts = [bundle.definition, steps.steps, steps.value_range, steps.turn, example.shape, bundle.windows, classes]
     old_hash = format_1_hash(network, steps.kinds, steps.min_side, steps.turn.transpose, steps.turn.flips)
-    return Model(name, upright, steps, classes, old_hash, example)
+    is_shipped = model is None or (isinstance(model, str) and model in SHIPPED)
+    return Model(name, upright, steps, classes, example, model_hash(network, parts), old_hash, is_shipped)
 
 
-def output_classes(
-    network: Upright, settings: ModelSettings, has_sigmoid: bool = False, names: Sequence[str] = ()
-) -> OutputClasses:
-    """What the network's channels mean, from the settings, or else from its bundle and its first output."""
-    output = network.first_output
-    sigmoid = not sums_to_one(output) if network.gives_probabilities else has_sigmoid
-    sigmoid = output.shape[1] == 1 or (settings.activation == "sigmoid" if settings.activation else sigmoid)
-    logits = as_logits(output) if network.gives_probabilities else output
-    return OutputClasses(sigmoid, _lung_channels(names, settings, logits, sigmoid))
+def value_range_notes(model: Model) -> list[str]:
+    """Says so if the model finds no lungs in phantoms, and does find them under another `model.value_range`."""
+    steps, fit = model.preprocessing, partial(_phantom_dice, network=model.network, classes=model.classes)
+    if model.is_shipped or fit(steps) > 0.5:
+        return []
+    fits = {other: fit(steps.with_value_range(other)) for other in USUAL_RANGES if other != steps.value_range}
+    if fits[best := max(fits, key=fits.__getitem__)] < 0.7:
+        return []
+    (black, white), (best_black, best_white) = steps.value_range, best
+    return [
+        f"The model finds no lungs in grey values from {black:g} to {white:g}, because it expects another value range. "
+        f"Set model.value_range to [{best_black:g}, {best_white:g}]."
+    ]
 
 
 def _as_bundle(model: ModelSource, preprocessing: Step | None, trusted: bool) -> tuple[str, Bundle]:
@@ -71,19 +93,24 @@ def _as_bundle(model: ModelSource, preprocessing: Step | None, trusted: bool) ->
         return type(model).__name__, Bundle(copy.deepcopy(model), preprocessing)
     if preprocessing is not None:
         raise MedttaError("`preprocessing` goes with a module; a bundle brings its own")
-    folder = SHIPPED.get(str(model or "default")) or Path(str(model))
-    if not folder.is_dir():
+    if (name := str(model or "default")) in SHIPPED:
+        bundle = read_bundle(WEIGHTS / "default", trusted=False)
+        bundle.network.readout = SHIPPED[name]  # type: ignore[assignment]
+        return name, replace(bundle, channel_names=READOUTS[SHIPPED[name]])
+    if not (folder := Path(name).resolve()).is_dir():
         raise MedttaError(f"the model {model} is neither a bundle's folder nor one of: {', '.join(SHIPPED)}")
-    return folder.resolve().name, read_bundle(folder.resolve(), trusted)
+    return folder.name, read_bundle(folder, trusted)
 
 
-def _try_on_phantom(bundle: Bundle, settings: ModelSettings) -> tuple[Preprocessing, Upright, Tensor]:
+def _try_on_phantom(
+    bundle: Bundle, settings: ModelSettings, affine: str | None = None
+) -> tuple[Preprocessing, Upright, Tensor]:
     """Fail now rather than on every file. A model trained on RGB files needs the grey channel three times."""
     failures = []
     for channels in (1, 3):
         try:
-            steps = Preprocessing(bundle.preprocessing, channels, settings.value_range)
-            example = steps(255 * chest(0, PROBE_SHAPE)[0])[0][None]
+            steps = Preprocessing(bundle.preprocessing, channels, settings.value_range, affine)
+            example = steps(255 * chest(0, PROBE_SHAPE)[0], PROBE_SPACING)[0][None]
             return steps, Upright(bundle.network, steps.turn, example, bundle.windows), example
         except MedttaError:
             raise
@@ -92,13 +119,17 @@ def _try_on_phantom(bundle: Bundle, settings: ModelSettings) -> tuple[Preprocess
     raise MedttaError(f"the model doesn't run on a test picture: {one_line(failures[0])}") from failures[0]
 
 
-def _lung_channels(names: Sequence[str], settings: ModelSettings, logits: Tensor, sigmoid: bool) -> tuple[int, ...]:
-    count = logits.shape[1]
-    names = names if len(names) == count else ()
-    named = [channel for channel, name in enumerate(names) if re.search("(?<!non.)(?<!not.)lung", name.lower())]
-    # A sigmoid may or may not have a channel for the background, which is the one that covers the corner.
-    has_background = not sigmoid or (count > 1 and bool(logits[0, 0, 2, 2] > 0))
-    lungs = tuple(settings.lung_channels or named or range(has_background, count))
-    if max(lungs) >= count or (not sigmoid and len(set(lungs)) == count):
-        raise MedttaError(f"lung channels {list(lungs)} don't fit a network with {count} output channels")
-    return lungs
+def _phantoms(steps: Preprocessing) -> tuple[Tensor, Tensor]:
+    """One drawn chest under three tone curves, preprocessed, and its lungs."""
+    picture, lungs = chest(0, PROBE_SHAPE)
+    inputs, placements = zip(*(steps(255 * picture**gamma, PROBE_SPACING) for gamma in (1, 0.6, 1.6)), strict=True)
+    size = inputs[0].shape[-2:]
+    drawn = torch.from_numpy(lungs).float()[None, None] - 0.5
+    batch = torch.cat([F.interpolate(image[None], size) for image in inputs])
+    return batch, torch.cat([take_from(drawn, placement, size)[:, 0] > 0 for placement in placements])
+
+
+@torch.no_grad()
+def _phantom_dice(steps: Preprocessing, network: Upright, classes: OutputClasses) -> float:
+    inputs, lungs = _phantoms(steps)
+    return float(dice(classes.lung_logit(network(inputs))[:, 0] > 0, lungs).max())

@@ -46,15 +46,15 @@ class OutputClasses:
 
     def as_softmax(self, logits: Tensor) -> Tensor:
         """Logits for a softmax over axis 1. Each sigmoid channel becomes a two-class image of its own."""
-        if not self._is_sigmoid(logits):
+        if not self.is_sigmoid(logits):
             return logits
         logits = logits.flatten(0, 1)[:, None]
         return torch.cat([torch.zeros_like(logits), logits], 1)
 
     def lung_logit(self, logits: Tensor) -> Tensor:
         """(N, 1, H, W) log-odds of any lung class against all the others."""
-        lungs = self._lung_channels(logits)
-        if self._is_sigmoid(logits):
+        lungs = self.lung_channels(logits)
+        if self.is_sigmoid(logits):
             return logits[:, lungs].amax(1, keepdim=True)
         if logits.shape[1] == 2:
             return (logits[:, lungs[0]] - logits[:, 1 - lungs[0]])[:, None]
@@ -64,14 +64,20 @@ class OutputClasses:
     def with_lung_logit(self, logits: Tensor, wanted: Tensor) -> Tensor:
         """`logits` with the lung channels moved together, so that their log-odds are `wanted`."""
         moved = logits.clone()
-        moved[:, self._lung_channels(logits)] += wanted - self.lung_logit(logits)
+        moved[:, self.lung_channels(logits)] += wanted - self.lung_logit(logits)
         return moved
 
-    def _is_sigmoid(self, logits: Tensor) -> bool:
+    def weighted_mean(self, logits: Tensor, weights: Tensor) -> Tensor:
+        """The (1, C, H, W) logits of a batch's mean probabilities."""
+        if self.is_sigmoid(logits):
+            return (weights * logits.sigmoid()).sum(0, keepdim=True).logit(1e-7)
+        return (weights * logits.softmax(1)).sum(0, keepdim=True).clamp_min(1e-9).log()
+
+    def is_sigmoid(self, logits: Tensor) -> bool:
         return self.sigmoid or logits.shape[1] == 1
 
-    def _lung_channels(self, logits: Tensor) -> list[int]:
-        return list(self.lungs or range(0 if self._is_sigmoid(logits) else 1, logits.shape[1]))
+    def lung_channels(self, logits: Tensor) -> list[int]:
+        return list(self.lungs or range(0 if self.is_sigmoid(logits) else 1, logits.shape[1]))
 
 
 def are_probabilities(output: Tensor) -> bool:

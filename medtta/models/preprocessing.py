@@ -1,24 +1,28 @@
 """A model's own preprocessing, followed step by step so that its masks can be put back on the radiograph."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from monai import transforms
-from monai.data import MetaTensor
+from monai.data import MetaTensor, PILReader
 from torch import Tensor
 from torch.nn import functional as F
 
 from medtta.errors import MedttaError
-from medtta.imaging.geometry import TURNS, Turn, nearest_turn, to_unit_square
+from medtta.imaging.geometry import to_unit_square
+from medtta.imaging.turns import TURNS, Turn, nearest_turn
+from medtta.io.grid import Spacing
 from medtta.models.outputs import plain
-from medtta.transforms.load import LoadRadiograph, LoadRadiographd
+from medtta.models.readers import conventions_of
+from medtta.transforms.load import LoadRadiograph, LoadRadiographd, loader_affine
 
 Step = Callable[[Any], Any]
 
 PROBE_SHAPE = (480, 400)
+PROBE_SPACING = (0.85, 0.85)
 HEADROOM = 1.5
 """Radiographs are decoded at no less than this many times the size that the model resizes them to."""
 _LOADERS = (transforms.LoadImage, transforms.LoadImaged, LoadRadiograph, LoadRadiographd)
@@ -30,18 +34,6 @@ _SCALE_FREE = (
 )
 
 
-def reads_columns_first(reader: str, options: Mapping[str, Any]) -> bool:
-    """The axis order that one of MONAI's readers gives, with its options. An unnamed reader is the one for PNG."""
-    reader = reader.lower()
-    if "itk" in reader:
-        return not options.get("reverse_indexing", False)
-    if "pydicom" in reader:
-        return bool(options.get("swap_ij", True))
-    if "nibabel" in reader or "nrrd" in reader:
-        return True
-    return "numpy" not in reader and bool(options.get("reverse_indexing", True))
-
-
 class Preprocessing:
     """Turns a radiograph into the network's input, laid upright.
 
@@ -49,25 +41,37 @@ class Preprocessing:
         transform: a `Compose` of array or dictionary transforms, or any callable on a (channel, H, W) tensor.
         channels: how many times the loader repeats the grey channel.
         value_range: what the loader gives for black and white.
+        affine: the kind that the loader gives, as for `LoadRadiograph`; by default its reader's.
     """
 
-    def __init__(self, transform: Step | Sequence[Step], channels: int, value_range: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        transform: Step | Sequence[Step],
+        channels: int,
+        value_range: tuple[float, float],
+        affine: str | None = None,
+    ) -> None:
         steps = [_as_followed(step) for step in transforms.Compose(transform).flatten().transforms]
         loader = next((step for step in steps if isinstance(step, _LOADERS)), None)
         self.key = next((step.keys[0] for step in steps if isinstance(step, transforms.MapTransform)), "image")
-        self.channels, self.value_range, self.loaded = channels, value_range, Turn(_is_columns_first(loader))
+        conventions = _conventions(loader)
+        self.loaded, self.affine = Turn(conventions["columns_first"]), affine or conventions["affine"]
+        self.channels, self.value_range = channels, value_range
         self.steps = [step for step in steps if not isinstance(step, _LOADERS) and _kind(step) not in _SHAPING]
         self.kinds = [_kind(step) for step in self.steps]
         self.min_side = self._min_side()
         self.untracked: dict[int, Turn] = {}
         self.turn = Turn()
-        self.turn = nearest_turn(self(_landmarks(), probing=True)[1])
+        self.turn = nearest_turn(self(_landmarks(), PROBE_SPACING, probing=True)[1])
 
-    def __call__(self, pixels: np.ndarray, probing: bool = False) -> tuple[Tensor, np.ndarray]:
+    def __call__(
+        self, pixels: np.ndarray, spacing: Spacing | None = None, probing: bool = False
+    ) -> tuple[Tensor, np.ndarray]:
         """The upright (channel, H, W) input, and its placement on the radiograph."""
         black, white = self.value_range
         loaded = self.loaded.apply(torch.from_numpy(pixels) * ((white - black) / 255) + black)
-        image, placement = MetaTensor(loaded.repeat(self.channels, 1, 1)), self.loaded.placement
+        affine = loader_affine(self.affine, self.loaded.transpose, spacing)
+        image, placement = MetaTensor(loaded.repeat(self.channels, 1, 1), affine=affine), self.loaded.placement
         for index, step in enumerate(self.steps):
             affine, before = image.affine.numpy().copy(), plain(image).clone() if probing else image
             image = step({self.key: image})[self.key] if isinstance(step, transforms.MapTransform) else step(image)
@@ -84,6 +88,11 @@ class Preprocessing:
             if index in self.untracked:
                 placement = placement @ self.untracked[index].placement
         return self.turn.undo(plain(image).float()).contiguous(), placement @ np.linalg.inv(self.turn.placement)
+
+    def with_value_range(self, value_range: tuple[float, float]) -> "Preprocessing":
+        other = copy.copy(self)
+        other.value_range = value_range
+        return other
 
     def _min_side(self) -> int | None:
         """Shrinking while decoding is safe only if the first step that counts pixels is a resize."""
@@ -110,14 +119,16 @@ def _as_followed(step: Any) -> Step:
     return step
 
 
-def _is_columns_first(loader: Any) -> bool:
+def _conventions(loader: Any) -> dict[str, Any]:
+    """The loader's axis order and kind of affine."""
     if loader is None:
-        return False
+        return {"columns_first": False, "affine": "identity"}
     if isinstance(loader, LoadRadiograph | LoadRadiographd):
-        return getattr(loader, "transform", loader).columns_first  # type: ignore[union-attr]
+        return vars(getattr(loader, "transform", loader))
     loader = getattr(loader, "_loader", loader)
     reader = next(it for it in reversed(loader.readers) if not loader.auto_select or it.verify_suffix("chest.png"))
-    return reads_columns_first(type(reader).__name__, vars(reader))
+    is_chosen_by_file = loader.auto_select and isinstance(reader, PILReader)
+    return conventions_of("" if is_chosen_by_file else type(reader).__name__, vars(reader))
 
 
 def _only_changes_values(step: Step) -> bool:

@@ -1,29 +1,51 @@
 """Which parts of a bundle's configuration can be built without running the bundle's own Python."""
 
+import inspect
 import re
 from typing import Any
 
-import monai
+from monai import inferers, transforms
+from monai.networks import nets
 
 from medtta.errors import MedttaError
+from medtta.models.config import Unresolved, kind_of
 from medtta.networks.dino import DinoSegmenter
+from medtta.networks.reference import ReferenceNetwork
 from medtta.networks.tig_unet import TIGUNetPlusPlus
 from medtta.transforms.guide import AddThresholdGuide, AddThresholdGuided
 from medtta.transforms.load import LoadRadiograph, LoadRadiographd
 
-_OURS = {
-    it.__name__: it
-    for it in (AddThresholdGuide, AddThresholdGuided, LoadRadiograph, LoadRadiographd, TIGUNetPlusPlus, DinoSegmenter)
-}
-_SAFE_MODULES = (
-    *("monai.networks.nets.", "monai.transforms.compose", "monai.inferers.inferer", "monai.data.image_reader"),
-    *(f"monai.transforms.{part}." for part in ("spatial", "croppad", "intensity", "utility", "post")),
+# None of these imports by name, calls what its configuration names, or touches a file or the network.
+_NETWORKS = """
+    AHNet AttentionUnet AutoEncoder BasicUNet BasicUNetPlusPlus DynUNet FlexibleUNet HighResNet MedNeXt Quicknat
+    SegResNet SegResNetDS SegResNetVAE SwinUNETR UNet UNETR VNet
+"""
+_TRANSFORMS = """
+    Activations AdjustContrast Affine AsChannelLast AsDiscrete BorderPad CastToType CenterScaleCrop CenterSpatialCrop
+    ClipIntensityPercentiles CropForeground DivisiblePad EnsureChannelFirst EnsureType Flip FromMetaTensor
+    GaussianSharpen GaussianSmooth HistogramNormalize Identity LabelToMask MapLabelValue MedianSmooth
+    NormalizeIntensity Orientation RemoveRepeatedChannel RepeatChannel Resize ResizeWithPadOrCrop Rotate Rotate90
+    ScaleIntensity ScaleIntensityFixedMean ScaleIntensityRange ScaleIntensityRangePercentiles ShiftIntensity Spacing
+    SpatialCrop SpatialPad SqueezeDim StdShiftIntensity ThresholdIntensity ToDevice ToNumpy ToTensor Transpose Zoom
+    CopyItems DeleteItems SelectItems ConcatItems
+"""
+_OURS = (
+    AddThresholdGuide,
+    AddThresholdGuided,
+    LoadRadiograph,
+    LoadRadiographd,
+    DinoSegmenter,
+    ReferenceNetwork,
+    TIGUNetPlusPlus,
 )
-# These call a function that the configuration names, or read or write files.
-_UNSAFE_NAMES = re.compile("Lambda|TorchVision|TorchIO|CuCIM|DataStats|Transchex|MILModel|DiNTS|Topology")
-_UNSAFE_ARGUMENTS = re.compile("_mode_|_requires_|.*(path|_dir|_url|file|filename)$")
+_ALLOWED = {
+    *(getattr(nets, name) for name in _NETWORKS.split()),
+    *(getattr(transforms, name + ending, None) for name in _TRANSFORMS.split() for ending in ("", "d")),
+    transforms.Compose,
+    inferers.SlidingWindowInferer,
+    inferers.SlidingWindowInfererAdapt,
+} - {None}
 _LOADERS = ("LoadImaged", "LoadImageD", "LoadImageDict", "LoadImage")
-_MAX_DEPTH = 40
 
 
 class NeedsTrust(MedttaError):
@@ -32,55 +54,39 @@ class NeedsTrust(MedttaError):
 
 
 def is_loader(item: Any) -> bool:
-    return isinstance(item, dict) and str(item.get("_target_")).rpartition(".")[2] in _LOADERS
+    return kind_of(item) in _LOADERS
 
 
-def self_contained(item: Any, config: dict[str, Any], depth: int = 0) -> Any:
-    """`item` with its references filled in, so that nothing else in `config` is ever evaluated.
+def harmless(item: Any) -> Any:
+    """A resolved item, with each class given by its full name.
 
     Raises:
-        NeedsTrust: if it holds an expression, or names anything but MONAI's and medtta's own components.
+        NeedsTrust: if it holds an expression, or names anything that isn't listed here.
     """
-    if depth > _MAX_DEPTH:
-        raise MedttaError("the bundle's configuration refers to itself in a loop")
-    if isinstance(item, list):
-        return [self_contained(part, config, depth + 1) for part in item]
-    if isinstance(item, dict):
-        built = {key: self_contained(part, config, depth + 1) for key, part in item.items() if key != "_desc_"}
-        if "_target_" in built and not is_loader(built):  # A loader is only read, never built.
-            built["_target_"] = _known_component(built)
-        return built | ({"pretrained": False} if "pretrained" in built else {})  # It would download, to no end.
-    if isinstance(item, str) and item.startswith(("@", "%", "$")):
-        return self_contained(_referred_to(item, config), config, depth + 1)
-    return item
+    if isinstance(item, Unresolved) or (isinstance(item, str) and item.startswith(("$", "@", "%"))):
+        raise NeedsTrust(f"the {'expression' if item.startswith('$') else 'reference'} {item}")
+    if isinstance(item, list | tuple):
+        return [harmless(part) for part in item]
+    if not isinstance(item, dict):
+        return item
+    if special := [key for key in item if re.fullmatch("_.*_", str(key)) and key != "_target_"]:
+        raise NeedsTrust(f"{special[0]} of {item.get('_target_', 'an item')}")
+    if is_loader(item):  # A loader is only read, never built.
+        return item
+    built = {key: harmless(part) for key, part in item.items()}
+    if "_target_" not in built:
+        return built
+    kind = _allowed_class(str(built["_target_"]))
+    downloads = "pretrained" in inspect.signature(kind).parameters  # To no end: the bundle has its weights.
+    return built | {"_target_": f"{kind.__module__}.{kind.__name__}"} | ({"pretrained": False} if downloads else {})
 
 
-def _referred_to(reference: str, config: dict[str, Any]) -> Any:
-    if reference.startswith("$"):
-        raise NeedsTrust(f"the expression {reference}")
-    found: Any = config
-    try:
-        for key in re.split("::|#", reference[1:]):
-            found = found[int(key) if isinstance(found, list) else key]
-    except (LookupError, TypeError, ValueError):
-        raise NeedsTrust(f"the reference {reference}") from None
-    return found
-
-
-def _known_component(item: dict[str, Any]) -> str:
-    target = str(item["_target_"])
-    package, _, name = target.rpartition(".")
-    if arguments := [key for key in item if _UNSAFE_ARGUMENTS.match(str(key))]:
-        raise NeedsTrust(f"{arguments[0]} of {target}")
-    if package.partition(".")[0] == "medtta" and name in _OURS:
-        return f"{_OURS[name].__module__}.{name}"
-    if package.partition(".")[0] in ("", "monai"):
-        for home in (monai.networks.nets, monai.transforms, monai.inferers, monai.data):
-            found = getattr(home, name, None)
-            if (
-                isinstance(found, type)
-                and found.__module__.startswith(_SAFE_MODULES)
-                and not _UNSAFE_NAMES.search(name)
-            ):
-                return f"{found.__module__}.{found.__name__}"
-    raise NeedsTrust(target)
+def _allowed_class(target: str) -> type:
+    package, name = target.partition(".")[0] if "." in target else "monai", target.rpartition(".")[2]
+    found: list[Any] = [it for it in _OURS if it.__name__ == name] if package == "medtta" else []
+    if package == "monai":
+        candidates = (getattr(home, name, None) for home in (nets, transforms, inferers))
+        found = [it for it in candidates if isinstance(it, type) and it in _ALLOWED]
+    if not found:
+        raise NeedsTrust(target)
+    return found[0]

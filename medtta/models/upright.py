@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from medtta.imaging.geometry import Turn
+from medtta.imaging.turns import Turn
 from medtta.models.outputs import are_probabilities, as_logits, main_output
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+from medtta.anatomy.reference import load_reference
 from medtta.devices import choose_device
 from medtta.io.decoders import Decoders
 from medtta.models.loading import SHIPPED, ModelSource, load_model
@@ -33,6 +34,7 @@ def adapt(
     episode: str | None = None,
     format: str | Sequence[str] | None = None,
     probabilities: bool | None = None,
+    min_confidence: float | None = None,
     scanner_tags: str | Sequence[str] | None = None,
     scanner_table: str | Path | None = None,
     device: str | None = None,
@@ -48,14 +50,16 @@ def adapt(
         MedttaError: if the run can't start or go on. A bad file only gets a row.
     """
     chosen = {"method": method, "episode": episode, "format": format, "probabilities": probabilities}
-    settings = Settings.load(config, **chosen, scanner_tags=scanner_tags, scanner_table=scanner_table)
+    settings = Settings.load(
+        config, **chosen, min_confidence=min_confidence, scanner_tags=scanner_tags, scanner_table=scanner_table
+    )
     out, saved = Path(out).resolve(), StateFolder(Path(state)) if state else None
     if not scheduler:
         choose_device(device)
     survey = survey_for_run(Path(input), settings, [out, *([saved.path] if saved else [])])
     model = Path(model).resolve() if isinstance(model, str | Path) and model not in SHIPPED else model
     load = partial(load_model, model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
-    loaded = load()
+    loaded, reference = load(), load_reference(settings.reference, trust_model)
 
     with ExitStack() as stack:
         client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
@@ -63,8 +67,10 @@ def adapt(
 
         def execute(tasks: Iterable[Task], job: Job, advance: Callable[[int], object]) -> None:
             if client:
-                cluster.run_on_cluster(tasks, client, job, load, loaded.hash, advance)
+                cluster.run_on_cluster(tasks, client, job, load, loaded.hash, trust_model, advance)
             else:
-                run_locally(tasks, Worker(job, loaded, decoding(job, loaded, decoders)), advance)
+                run_locally(tasks, Worker(job, loaded, reference, decoding(job, loaded, decoders)), advance)
 
-        return execute_run(survey, out, loaded, settings, execute, saved=saved, device=device, progress=progress)
+        return execute_run(
+            survey, out, loaded, reference, settings, execute, saved=saved, device=device, progress=progress
+        )

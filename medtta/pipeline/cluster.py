@@ -1,8 +1,11 @@
 """Running the same tasks on Dask distributed. Workers read the input and write the run folder themselves."""
 
+import queue
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +13,7 @@ from typing import Any
 import torch
 
 from medtta import __version__
+from medtta.anatomy.reference import load_reference
 from medtta.errors import MedttaError, one_line
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
@@ -19,6 +23,8 @@ from medtta.pipeline.worker import Job, Worker, decoding
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 120
+POLL_SECONDS = 1
+_GO_ON = "the same command goes on from here"
 
 _workers: dict[str, tuple[Worker, ExitStack]] = {}
 _starting = threading.Lock()
@@ -32,6 +38,7 @@ class Remote:
     job: Job
     load: Callable[[], Model]
     model_hash: str
+    trusted: bool
     version: str
 
 
@@ -59,28 +66,56 @@ def run_on_cluster(
     job: Job,
     load: Callable[[], Model],
     model_hash: str,
+    trusted: bool,
     advance: Callable[[int], object],
 ) -> None:
     """Dask gives a lost worker's tasks to another."""
-    from distributed import KilledWorker, as_completed
+    from distributed import KilledWorker
 
-    name = uuid.uuid4().hex
-    remote = client.submit(Remote, name, job, load, model_hash, __version__, pure=False)
+    name, finished, pending = uuid.uuid4().hex, queue.SimpleQueue[Any](), set[Any]()
 
-    def submit(batch: Iterable[Task]) -> list[Any]:
-        return [client.submit(_run, task, remote, key=f"medtta-{uuid.uuid4().hex}") for task in batch]
+    def submit(batch: Iterable[Task]) -> None:
+        for task in batch:
+            future = client.submit(_run, task, remote, key=f"medtta-{uuid.uuid4().hex}")
+            pending.add(future)
+            future.add_done_callback(finished.put)
 
-    pending = as_completed(submit(tasks), loop=client.loop)
     try:
-        for future in pending:
+        remote = client.submit(Remote, name, job, load, model_hash, trusted, __version__, pure=False)
+        submit(tasks)
+        while pending:
+            future = _next_finished(finished, client)
+            pending.remove(future)
             done = future.result()
             advance(done.files)
-            pending.update(submit(done.then))
+            submit(done.then)
     except KilledWorker as error:
-        raise MedttaError(f"workers kept dying ({one_line(error)}); the same command goes on from here") from None
+        raise MedttaError(f"workers kept dying ({one_line(error)}); {_GO_ON}") from None
+    except Exception as error:  # A closed client raises several kinds, some of them plain Exception.
+        if client.status == "running" and not isinstance(error, CancelledError) and not _is_dasks(error):
+            raise
+        raise MedttaError(f"the Dask scheduler was lost; {_GO_ON}") from None
     finally:
-        with suppress(OSError):
-            client.run(_release, name, on_error="ignore")
+        with suppress(Exception):
+            if client.status == "running":
+                client.run(_release, name, on_error="ignore")
+
+
+def _is_dasks(error: Exception) -> bool:
+    return type(error).__module__.startswith("distributed")
+
+
+def _next_finished(finished: queue.SimpleQueue, client: Any) -> Any:
+    """Dask itself would wait for ever for a worker to come back."""
+    deadline = time.monotonic() + WORKER_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(queue.Empty):
+            return finished.get(timeout=POLL_SECONDS)
+        if client.status != "running":
+            raise CancelledError
+        if client.nthreads():
+            deadline = time.monotonic() + WORKER_WAIT_SECONDS
+    raise MedttaError(f"the cluster has had no worker for {WORKER_WAIT_SECONDS} s; {_GO_ON}")
 
 
 def _run(task: Task, remote: Remote) -> Done:
@@ -103,11 +138,13 @@ def _start(remote: Remote) -> tuple[Worker, ExitStack]:
     held = ExitStack()
     held.enter_context(quiet_pydicom())
     decoders = held.enter_context(closing(Decoders(get_worker().state.nthreads)))
-    return Worker(job, model, decoding(job, model, decoders)), held
+    return Worker(
+        job, model, load_reference(job.settings.reference, remote.trusted), decoding(job, model, decoders)
+    ), held
 
 
 def _release(name: str) -> None:
     if name in _workers:
         worker, held = _workers.pop(name)
-        worker.stop.set()
+        worker.stop.set[Any]()
         held.close()

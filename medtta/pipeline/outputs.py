@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.imaging.turns import Turn
 from medtta.io import masks
 from medtta.io.inventory import Entry
-from medtta.io.pictures import open_nifti
+from medtta.io.sources import read_source
 from medtta.io.text import output_stem
+from medtta.io.volumes import open_nifti
 from medtta.settings import Settings
 from medtta.store.run_folder import SUFFIXES
 
@@ -23,9 +25,11 @@ LEVELS_PER_LOGIT = 16
 class Outputs:
     """Encodes what `settings` ask for. `files` maps paths in the run folder to their content."""
 
-    def __init__(self, entry: Entry, source: Path, logit: Tensor, shape: tuple[int, int], settings: Settings) -> None:
+    def __init__(
+        self, entry: Entry, source: Path, logit: Tensor, shape: tuple[int, int], settings: Settings, turn: Turn | None
+    ) -> None:
         self.entry, self.source, self.settings = entry, source, settings
-        self.logit, self.shape = logit, shape
+        self.logit, self.shape, self.turn = logit, shape, turn
         self.files: dict[str, bytes] = {}
 
     @cached_property
@@ -69,10 +73,10 @@ class Outputs:
         if kind == "seg":
             from medtta.io.seg import lung_seg  # highdicom is slow to import, and not a default output.
 
-            return lung_seg(mask, self.source, accepted=accepted)
+            return lung_seg(mask, self.source, accepted=accepted, turn=self.turn)
         return masks.mask_png(mask) if kind == "png" else self._nifti(mask.view(np.uint8))
 
     def _nifti(self, values: np.ndarray) -> bytes:
         return masks.nifti(
-            values, self.entry.spacing, open_nifti(self.source) if self.entry.format == "nifti" else None
+            values, self.entry.grid, open_nifti(read_source(self.source)) if self.entry.format == "nifti" else None
         )

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from medtta.io.inventory import Entry, take_inventory
 from medtta.io.scanners import Grouping, assign_scanners, tags_to_read
 from medtta.settings import Settings
 from medtta.store.folders import LOCK
+from medtta.store.journal import Journal
 from medtta.store.results import Result, Status
+from medtta.store.state_folder import StateFolder
 
 Config = str | Path | Mapping[str, Any] | Settings | None
 
@@ -71,9 +74,14 @@ def take_survey(source: Path, settings: Settings, outputs: Sequence[Path] = ()) 
             or ((folder / "run.json").is_file() and (folder / "work").is_dir())
         )
 
+    @cache
+    def is_known(scanner: str) -> bool:
+        return any(Journal.of(it, scanner).folder.exists() or StateFolder(it).file(scanner).exists() for it in outputs)
+
     started = time.perf_counter()
     root, entries = take_inventory(source, tags_to_read(settings.scanner_tags), is_output)
-    grouping = assign_scanners(entries, root, tags_chosen=bool(settings.scanner_tags), table=settings.scanner_table)
+    chosen, table = bool(settings.scanner_tags), settings.scanner_table
+    grouping = assign_scanners(entries, root, tags_chosen=chosen, table=table, is_known=is_known)
     known = {name.casefold() for name in grouping.identified_by}
     absent = [name for name in settings.polarity if name.casefold() not in known]
     grouping.notes += [f"The polarity setting names {name!r}, which is no scanner of this input." for name in absent]
@@ -88,7 +96,7 @@ def survey_for_run(source: Path, settings: Settings, outputs: Sequence[Path], la
         raise MedttaError("--out and --state must be two folders, neither inside the other")
     survey = take_survey(source, settings, [*outputs, *labels])
     if not survey.entries:
-        raise MedttaError(f"the input {source} holds no files")
+        raise MedttaError(f"the input {source} holds no files; if it lies on a drive, is that mounted?")
     return survey
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from medtta.anatomy.reference import examine
+from medtta.anatomy.reference import Reference
 from medtta.devices import choose_device
 from medtta.engine.case import Case
 from medtta.engine.engine import Engine, Segmentation, precision_is_safe
 from medtta.errors import MedttaError, NotRadiograph, Unreadable, one_line
-from medtta.io.atomic import write_atomically
+from medtta.imaging.turns import Turn
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
 from medtta.io.radiograph import Radiograph
@@ -21,9 +21,12 @@ from medtta.pipeline.scan import left_out, result_for
 from medtta.report.preview import preview
 from medtta.settings import Settings
 from medtta.store.journal import Record
+from medtta.store.own_files import write_own
+from medtta.transforms.load import decoded_spacing
 
 GPU_BATCH = 16
-_ONE_FILES_FAULT = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR)
+# Windows reports a path that is too long as missing, and a name that it forbids as invalid.
+_ONE_FILES_FAULT = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.EINVAL)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Opened:
     entry: Entry
     shape: tuple[int, int]
     """Of the file's own pixel grid."""
+    checksum: str
     case: Case
 
 
@@ -54,7 +58,7 @@ Read = Opened | Record  # A file with nothing to segment has its record at once.
 class Worker:
     """Shared by a process's threads. Each has an engine of its own."""
 
-    def __init__(self, job: Job, model: Model, decode: Decode) -> None:
+    def __init__(self, job: Job, model: Model, reference: Reference, decode: Decode) -> None:
         self.job, self.model, self.decode = job, model, decode
         self.device = choose_device(job.device)
         self.on_result: Callable[[], object] = lambda: None
@@ -64,13 +68,15 @@ class Worker:
         network, example = model.network.to(self.device), model.example.to(self.device)
         wanted = self.device.type == "cuda" if job.settings.mixed_precision is None else job.settings.mixed_precision
         self.mixed = wanted and precision_is_safe(network, model.classes, example)
-        examine(model.example[0, :1], self.device)  # Loads it once, before the threads start.
+        self.reference = reference.on(self.device, mixed=job.settings.mixed_precision is not False)
 
     @property
     def engine(self) -> Engine:
         """This thread's. A task loads its scanner's state into it first."""
         if not hasattr(self._local, "engine"):
-            self._local.engine = Engine(self.model.network, self.model.classes, self.job.settings, mixed=self.mixed)
+            self._local.engine = Engine(
+                self.model.network, self.model.classes, self.job.settings, self.reference, mixed=self.mixed
+            )
         return self._local.engine
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Read]:
@@ -92,38 +98,59 @@ class Worker:
 
     def _open(self, entry: Entry, radiograph: Radiograph) -> Read:
         try:
-            case = Case.of_radiograph(radiograph.pixels, self.model.preprocessing, self.device)
+            case = Case.of_radiograph(
+                radiograph.pixels,
+                self.model.preprocessing,
+                self.reference,
+                decoded_spacing(entry, radiograph),
+                may_correct=not entry.other_view,
+            )
         except Exception as error:  # Whatever the model's own transforms raise.
             return _problem(entry, Unreadable(f"the model's preprocessing failed: {one_line(error)}"))
         if entry.other_view and case.findings.view.refusal(header_disagrees=True):
             reason = f"{entry.other_view} by its header, and no frontal chest by its pixels"
             return _problem(entry, NotRadiograph(reason))
-        return Opened(entry, radiograph.shape, case)
+        return Opened(entry, radiograph.shape, radiograph.checksum, case)
 
     def _finish_batch(self, batch: list[Opened]) -> Iterator[Record]:
         for item, made in zip(batch, self.engine.segment([it.case for it in batch], self.job.threshold), strict=True):
             yield _problem(item.entry, made) if isinstance(made, MedttaError) else self._write(item, made)
 
     def _write(self, item: Opened, segmentation: Segmentation) -> Record:
-        entry, case, pixels = item.entry, item.case, item.case.picture[0].numpy()
-        logit, verdict = segmentation.lung_logit, segmentation.verdict
-        outputs = Outputs(entry, self.job.root / entry.file, logit, item.shape, self.job.settings)
+        entry, case, verdict = item.entry, item.case, segmentation.verdict
+        turn = case.correction.turn if case.correction.turn != Turn() else None
+        on_file = case.correction.turn.undo(segmentation.lung_logit)
+        outputs = Outputs(entry, self.job.root / entry.file, on_file, item.shape, self.job.settings, turn)
         try:
             columns = outputs.encode(verdict.accepted)
         except Exception as error:  # A SEG needs more of the header than a mask does. The message could quote it.
             return _problem(entry, Unreadable(f"its mask can't be put in the chosen format ({type(error).__name__})"))
-        before = None if verdict.accepted else self.engine.unadapted(case)
-        columns["preview"] = outputs.add("previews", "preview", preview(pixels, logit, before))
+        before = None if verdict.accepted else segmentation.lung_logit_before
+        picture = preview(case.picture[0].numpy(), segmentation.lung_logit, before)
+        columns["preview"] = outputs.add("previews", "preview", picture)
         try:
-            for name, content in reversed(outputs.files.items()):  # The mask goes last.
-                write_atomically(self.job.run / name, content)
+            # The mask goes last.
+            written = {name: write_own(self.job.run, name, it) for name, it in reversed(outputs.files.items())}
         except OSError as error:
-            if error.errno not in _ONE_FILES_FAULT:
+            if error.errno not in _ONE_FILES_FAULT or not (self.job.run / "run.json").exists():
                 raise
-            return _problem(entry, Unreadable(f"its mask can't be written: {error.strerror}"))
-        measured = {name: getattr(verdict, name) for name in ("reason", "confidence", "mean_entropy", "reliable_ratio")}
-        result = result_for(entry, "accepted" if verdict.accepted else "abstained", **measured, **columns)
-        return Record(result, entry.version, tuple(outputs.files))
+            cause = "its path is too long" if error.errno == errno.ENOENT else error.strerror
+            return _problem(entry, Unreadable(f"its mask can't be written: {cause}"))
+        result = result_for(
+            entry,
+            "accepted" if verdict.accepted else "abstained",
+            reason=verdict.reason,
+            confidence=verdict.confidence,
+            confidence_before=segmentation.confidence_before,
+            mean_entropy=verdict.mean_entropy,
+            reliable_ratio=verdict.reliable_ratio,
+            note=case.correction.note,
+            **columns,
+        )
+        outputs_in_order = {name: written[name] for name in outputs.files}
+        return Record(
+            result, entry.version, outputs_in_order, item.checksum, doubts=verdict.doubts, grid=entry.grid, turn=turn
+        )
 
 
 def decoding(job: Job, model: Model, decoders: Decoders) -> Decode:

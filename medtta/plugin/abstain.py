@@ -1,16 +1,18 @@
 """`Abstain`: the command line's verdict on a mask, as a MONAI transform."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Transform
 from torch import Tensor
 
 from medtta.abstention.verdict import judge
-from medtta.anatomy.reference import examine
+from medtta.anatomy.reference import Reference, load_reference
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
-from medtta.imaging.geometry import Turn
+from medtta.imaging.turns import Turn
 from medtta.models.outputs import OutputClasses, are_probabilities, as_logits, plain
 from medtta.plugin.classes import classes_of
 from medtta.settings import MIN_CONFIDENCE, Settings
@@ -27,6 +29,7 @@ class Abstain(Transform):
 
     Args:
         min_confidence: the lowest expected Dice to accept.
+        reference: a bundle to judge by, in place of the shipped reference network.
         columns_first: whether pictures are transposed. By default the metadata says, or else rows are first.
         sigmoid, lung_channels: what the output channels mean, as for `AdaptiveInferer`, which they default to.
     """
@@ -35,12 +38,15 @@ class Abstain(Transform):
         self,
         *,
         min_confidence: float = MIN_CONFIDENCE,
+        reference: str | Path | None = None,
         columns_first: bool | None = None,
         sigmoid: bool = False,
         lung_channels: Sequence[int] = (),
     ) -> None:
         Settings.load({"min_confidence": min_confidence})
         self.threshold, self.columns_first = min_confidence, columns_first
+        self.reference = Path(reference) if reference else None
+        self._loaded: Reference | None = None
         self.classes = OutputClasses(sigmoid, tuple(lung_channels))
 
     def __call__(self, prediction: Tensor, image: Tensor) -> dict[str, Any]:
@@ -56,8 +62,14 @@ class Abstain(Transform):
         (columns_first,) = each_image(prediction, "columns_first", columns_first, batched=False)
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         picture = turn.undo(plain(image))[:1].detach().float().cpu()
-        verdict = judge(turn.undo(logit), picture, examine(picture, image.device), self.threshold)
-        return vars(verdict) | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
+        verdict = judge(turn.undo(logit), picture, self._reference(image.device).examine(picture), self.threshold)
+        stated = {name: value for name, value in vars(verdict).items() if name != "doubts"}
+        return stated | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
+
+    def _reference(self, device: torch.device) -> Reference:
+        if self._loaded is None or self._loaded.device != device:
+            self._loaded = load_reference(self.reference).on(device, mixed=True)
+        return self._loaded
 
 
 class Abstaind(MapTransform):

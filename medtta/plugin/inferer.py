@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,24 @@ import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from medtta.adaptation.base import SAMPLE, Outcome, State
-from medtta.anatomy.reference import examine
+from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
 from medtta.engine.engine import Engine, Snapshot
 from medtta.engine.sample import Sample, episode_of
 from medtta.errors import MedttaError
-from medtta.imaging.geometry import Turn
+from medtta.imaging.turns import Turn
 from medtta.io.scanners import UNKNOWN
 from medtta.models.identity import weights_hash
-from medtta.models.loading import output_classes
+from medtta.models.lung_channels import UnclearChannels, output_classes
 from medtta.models.outputs import plain
 from medtta.models.upright import Upright
+from medtta.networks.reference import LUNG
 from medtta.settings import Settings
 from medtta.store.state_file import ScannerState, read_description, read_tensors
-from medtta.store.state_folder import StateFolder
+from medtta.store.state_folder import HashOnly, StateFolder
 from medtta.transforms.metadata import each_image
 
 __all__ = ["AdaptiveInferer"]
@@ -79,6 +81,9 @@ class AdaptiveInferer(Inferer):
         if state and self.settings.episode != "never":
             raise MedttaError(f"with episode {self.settings.episode}, no scanner's state is loaded or saved")
         self._folder = StateFolder(Path(state)) if state else None
+        reference = load_reference(self.settings.reference)
+        self._reference = reference.on(reference.device, mixed=self.settings.mixed_precision is not False)
+        self._folder_scanners = set[str]()
         self._upright_when_transposed = Counter[bool]()
         self._weights: list[Tensor] | None = None
         self._turn: Turn | None = None
@@ -119,15 +124,19 @@ class AdaptiveInferer(Inferer):
             scanners: for each batch, its pictures' scanners.
         """
         samples: dict[str, tuple[str, Sample]] = {}
+        offered: dict[str, list[int]] = defaultdict(list)
         named = iter(scanners)
         for inputs in batches:
             cases, names = self._cases(inputs, network)[1], _scanner_names(inputs, next(named, None))
             for name, case, key in zip(names, cases, each_image(inputs, "content_key", ""), strict=True):
                 if self._engine.may_learn_from(case):
+                    offered[name.casefold()].append(case.fingerprint)
                     samples.setdefault(name.casefold(), (name, Sample()))[1].offer(case, key or str(case.fingerprint))
         for name, sample in samples.values():
             with self._serving(name) as engine:
                 engine.fit(sample.cases)
+                if not engine.adapter.online:  # As in a folder run, the rest of these pictures changes nothing.
+                    engine.pass_over(offered[name.casefold()])
 
     def outcomes(self) -> dict[str, Outcome]:
         """What was done for each scanner, by its name in lower case."""
@@ -151,13 +160,14 @@ class AdaptiveInferer(Inferer):
         if not (served := [scanner for scanner in self._scanners.values() if scanner.outcome]):
             return
         with self._folder.claimed():
-            self._folder.bind(self._model_hash, self.settings.method)
+            self._folder.bind(self._model, self.settings.method)
             if changed := [it.name for it in served if self._folder.revision(it.name) != it.revision]:
                 raise MedttaError(f"the saved state of {changed[0]} has changed since it was loaded; nothing was saved")
             for scanner in served:
                 path = self._folder.file(scanner.name)
                 state = read_description(path) if scanner.revision else ScannerState(scanner.name)
-                self._folder.save(scanner.name, replace(state, **asdict(scanner.outcome)), scanner.snapshot.stored())  # type: ignore[arg-type]
+                state, is_folder = replace(state, **vars(scanner.outcome)), scanner.name in self._folder_scanners
+                self._folder.save(scanner.name, state, scanner.snapshot.stored(), is_folder=is_folder)
                 scanner.revision = self._folder.revision(scanner.name)
 
     @contextmanager
@@ -181,6 +191,8 @@ class AdaptiveInferer(Inferer):
 
     def _cases(self, inputs: Tensor, network: nn.Module) -> tuple[Turn, list[Case]]:
         """The batch laid upright, with the engine made ready for `network`."""
+        if self._reference.device != inputs.device:
+            self._reference = self._reference.on(inputs.device, self._reference.mixed)
         turn = self._find_turn(inputs)
         images = turn.undo(plain(inputs))
         # During training the network changes between validations, and a copy of the old one would be scored.
@@ -192,7 +204,9 @@ class AdaptiveInferer(Inferer):
         if has_changed or self._weights is None or turn != self._turn:
             self._build_engine(network, turn, images[:1])
             self._weights, self._turn, self._served = [tensor.detach().clone() for tensor in weights], turn, None
-        cases = [Case.of_input(image) for image in images]
+        named = zip(*(each_image(inputs, key, "") for key in ("scanner", "scanner_is_folder")), strict=True)
+        self._folder_scanners.update(name for name, is_folder in named if is_folder)
+        cases = [Case.of_input(image, self._reference) for image in images]
         if self.check_views and self.settings.method != "none" and any(case.findings.refusal for case in cases):
             warnings.warn("medtta learns nothing from a picture that is not an upright frontal chest", stacklevel=3)
         return turn, cases
@@ -204,12 +218,23 @@ class AdaptiveInferer(Inferer):
             upright: Any = network if is_ready else Upright(network, turn, example.clone())
         mixed = self.settings.mixed_precision
         mixed = torch.is_autocast_enabled(example.device.type) if mixed is None else mixed
-        classes = output_classes(upright, self.model_settings)
-        self._engine = Engine(upright, classes, self.settings, mixed=mixed, check_views=self.check_views)
+
+        def trial() -> tuple[Tensor, Tensor]:
+            lung_logit = self._reference.examine(example[0, :1]).logits[None, [LUNG]]
+            return example, F.interpolate(lung_logit, example.shape[-2:])[:, 0] > 0
+
+        try:
+            classes = output_classes(upright, self.model_settings, trial)
+        except UnclearChannels as unclear:
+            warnings.warn(f"{unclear}. All of them are taken for lung", stacklevel=4)
+            classes = unclear.all_foreground
+        self._engine = Engine(
+            upright, classes, self.settings, self._reference, mixed=mixed, check_views=self.check_views
+        )
         if self._folder:
-            self._model_hash = weights_hash(upright.network)
+            self._model = HashOnly(weights_hash(upright.network))
             with self._folder.claimed():
-                self._folder.check(self._model_hash, self.settings.method)
+                self._folder.check(self._model, self.settings.method)
 
     def _find_turn(self, inputs: Tensor) -> Turn:
         if inputs.ndim != 4:
@@ -219,7 +244,7 @@ class AdaptiveInferer(Inferer):
             return Turn(bool(known))
         votes = self._upright_when_transposed
         for image in plain(inputs) if votes.total() < SAMPLE else ():
-            votes.update(way for way in (False, True) if not examine(Turn(way).undo(image[:1]), image.device).refusal)
+            votes.update(it for it in (False, True) if not self._reference.examine(Turn(it).undo(image[:1])).refusal)
         return Turn(votes[True] > votes[False])
 
 

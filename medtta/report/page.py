@@ -1,14 +1,14 @@
 """report.html: one page that opens from disk, beside its previews."""
 
-import json
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from medtta.io.atomic import write_atomically
 from medtta.io.text import printable
+from medtta.store.evaluation_files import read_evaluation
+from medtta.store.own_files import Ledger
 from medtta.store.results import STATUSES, Run, needs_review, worst_first
 
 BINS = np.r_[0, np.linspace(0.8, 1, 21)]
@@ -16,8 +16,7 @@ BINS = np.r_[0, np.linspace(0.8, 1, 21)]
 
 
 def write_report(run: Run) -> None:
-    saved = run.path / "evaluation.json"
-    evaluation = json.loads(saved.read_bytes()) if saved.exists() else None
+    evaluation = read_evaluation(run.path)
     dice = {score["file"]: score["dice"] for score in evaluation["files"]} if evaluation else {}
     scanners = {summary.scanner: index for index, summary in enumerate(run.scanners)}
 
@@ -26,7 +25,12 @@ def write_report(run: Run) -> None:
         run.results, key=lambda result: (not needs_review(result), result.status == "skipped", *worst_first(result))
     ):
         scanner = scanners.get(it.scanner, -1)
-        text = printable(it.file), it.study_uid, printable(it.reason), quote(it.preview)
+        text = (
+            printable(it.file),
+            it.study_uid,
+            printable("; ".join(filter(None, [it.reason, it.note]))),
+            quote(it.preview),
+        )
         rows.append([scanner, it.status, needs_review(it), it.confidence, dice.get(it.file), *text])
         if it.confidence is not None:
             confidences[scanner].append(it.confidence)
@@ -42,7 +46,7 @@ def write_report(run: Run) -> None:
         evaluation=evaluation,
         curve=_curve(evaluation) if evaluation else None,
     )
-    write_atomically(run.path / "report.html", page)
+    Ledger(run.path).write("report.html", page)
 
 
 def _curve(evaluation: dict[str, Any]) -> dict[str, Any]:

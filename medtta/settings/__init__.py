@@ -15,6 +15,7 @@ MaskFormat = Literal["png", "nifti", "seg"]
 
 MIN_CONFIDENCE = 0.91
 LOWEST_THRESHOLD = 0.6
+MOST_THREADS = 256
 Threshold = Annotated[float, Field(ge=LOWEST_THRESHOLD, le=1)]
 
 
@@ -59,13 +60,20 @@ class ITTASettings(Section):
 
 
 class AutoSettings(Section):
-    steps: NonNegativeInt = 60
+    steps: NonNegativeInt = 160
 
 
 class ModelSettings(Section):
     value_range: tuple[float, float] = (0.0, 255.0)
     activation: Literal["sigmoid", "softmax"] | None = None
     lung_channels: tuple[NonNegativeInt, ...] = ()
+
+    @field_validator("value_range")
+    @classmethod
+    def _has_two_ends(cls, value: tuple[float, float]) -> tuple[float, float]:
+        if value[0] == value[1]:
+            raise ValueError("black and white must differ")
+        return value
 
     def overridden(self, sigmoid: bool, lung_channels: Sequence[int]) -> Self:
         """By the plugin's short forms, where they are given."""
@@ -82,7 +90,8 @@ class Settings(Section):
     scanner_tags: tuple[str, ...] = ()
     scanner_table: Path | None = None
     polarity: dict[str, Literal["MONOCHROME1", "MONOCHROME2"]] = Field(default_factory=dict)
-    workers: PositiveInt | None = None
+    reference: Path | None = None
+    workers: Annotated[int, Field(ge=1, le=MOST_THREADS)] | None = None
     batch_size: PositiveInt | None = None
     mixed_precision: bool | None = None
     model: ModelSettings = ModelSettings()

@@ -1,12 +1,13 @@
 """YAML files and dictionaries into checked settings, with errors of one line."""
 
 import difflib
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from medtta.errors import MedttaError, one_line
 
@@ -15,6 +16,17 @@ class Section(BaseModel):
     """A group of settings, in which a misspelt name is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_booleans_for_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        """YAML reads `no` and `on` as booleans, which would pass for 0 and 1."""
+        parts = value if isinstance(value, list) else [value]
+        if any(isinstance(part, bool) for part in parts) and "bool" not in str(
+            cls.model_fields[info.field_name or ""].annotation
+        ):
+            raise ValueError("it takes no yes or no")
+        return value
 
     @classmethod
     def load(cls, source: "str | Path | Mapping[str, Any] | Section | None", **overrides: Any) -> Self:
@@ -33,7 +45,9 @@ class Section(BaseModel):
         if problem["type"] == "missing":
             return f"setting {name} is missing"
         if problem["type"] != "extra_forbidden":
-            return f"setting {name}: {problem['msg'].removeprefix('Value error, ')}, not {problem['input']!r}"
+            return (
+                f"setting {name}: {problem['msg'].removeprefix('Value error, ')}, not {reprlib.repr(problem['input'])}"
+            )
         close = difflib.get_close_matches(name, cls._names(), n=1)
         return f"unknown setting {name!r}" + (f" (did you mean {close[0]!r}?)" if close else "")
 
@@ -44,11 +58,23 @@ class Section(BaseModel):
         return [*sections, *nested]
 
 
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML would let the later of two equal names win."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        names = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value.casefold() in names:
+                raise ValueError(f"line {key.start_mark.line + 1} gives {key.value!r} a second time")
+            names.add(key.value.casefold())
+        return super().construct_mapping(node, deep)
+
+
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
+        values = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+    except (OSError, yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise MedttaError(f"can't read the settings in {path}: {one_line(error)}") from None
-    if not isinstance(values, dict):
+    if not isinstance(values, dict | None):
         raise MedttaError(f"{path} must hold settings as `name: value` lines")
-    return values
+    return values or {}

@@ -4,14 +4,19 @@ import json
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from medtta.imaging.turns import Turn
 from medtta.io.atomic import write_atomically
+from medtta.io.grid import Grid
 from medtta.io.text import slug
+from medtta.store.migrations import upgrade_record
 from medtta.store.results import Result
 from medtta.store.state_file import read_description, read_tensors, write_state
+
+MASK_FOLDERS = ("masks", "abstained")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,13 +25,33 @@ class Record:
 
     result: Result
     version: str
-    outputs: tuple[str, ...] = ()
+    """Of the input file, as `Entry.version`."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The checksum of each."""
+    checksum: str = ""
+    """Of the input file."""
     learned: int = 0
     """The picture's fingerprint, if an online method learned from it."""
+    doubts: str = ""
+    """What the reason says if the mask is abstained on, whatever the threshold."""
+    grid: Grid = Grid()
+    turn: Turn | None = None
+    """What laid the picture upright, if it wasn't."""
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Record":
-        return cls(Result(**values["result"]), values["version"], tuple(values["outputs"]), values["learned"])
+        values = upgrade_record(values)
+        turn = values.get("turn") and Turn(values["turn"]["transpose"], tuple(values["turn"]["flips"]))
+        parsed: dict[str, Any] = {
+            "result": Result(**values["result"]),
+            "grid": Grid(*values.get("grid", ())),
+            "turn": turn,
+        }
+        return cls(**values | parsed)
+
+    @property
+    def masks(self) -> dict[str, str]:
+        return {name: written for name, written in self.outputs.items() if name.partition("/")[0] in MASK_FOLDERS}
 
 
 @dataclass(frozen=True)
@@ -65,14 +90,17 @@ class Journal:
         settled = self.folder / "settled.jsonl"
         write_atomically(settled, "".join(map(_line, kept)), durable=True)
         if self.state_file.exists() and "record" in (state := read_description(self.state_file)).progress:
-            progress = state.progress | {
-                "record": None,
-                "learned": sorted(dropped.union(state.progress.get("learned", ()))),
-            }
-            write_state(self.state_file, replace(state, progress=progress), read_tensors(self.state_file))
+            learned = sorted(dropped.union(state.progress.get("learned", ())))
+            state = replace(state, progress=state.progress | {"record": None, "learned": learned})
+            write_state(self.state_file, state, read_tensors(self.state_file))
         for path in self.folder.glob("*.jsonl"):
             if path != settled:
                 path.unlink()
+
+
+def all_records(run: Path) -> dict[str, Record]:
+    """By file."""
+    return {record.result.file: record for journal in Journal.all_of(run) for record in journal.records()}
 
 
 def _line(record: Record) -> str:

@@ -2,16 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from medtta.errors import MedttaError
-from medtta.io.tables import read_table, write_table
+from medtta.io.tables import read_table, table_text
 from medtta.store.folders import read_marker
-from medtta.store.state_file import check_format
+from medtta.store.migrations import check_format
 
-RUN_FORMAT = 1
 Status = Literal["accepted", "abstained", "skipped", "failed"]
 STATUSES: tuple[Status, ...] = ("accepted", "abstained", "skipped", "failed")
 
@@ -36,6 +35,9 @@ class Result:
     other_view: str = ""
     row_spacing: float | None = None
     column_spacing: float | None = None
+    confidence_before: float | None = None
+    """The Dice to expect of the unadapted model's mask."""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class ScannerSummary:
     adapted: bool
     account: str
     warnings: list[str]
+    threshold: float | None = None
+    expected_dice_before: float | None = None
+    expected_dice_after: float | None = None
+    flagged_share: float | None = None
+    """Of its frontal chests."""
+    reasons: dict[str, int] = field(default_factory=dict)
+    """The commonest, each with how many radiographs it was given for."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +107,8 @@ def needs_review(result: Result) -> bool:
 
 
 def worst_first(result: Result) -> tuple[float, str]:
-    return -1 if result.confidence is None else result.confidence, result.file
+    """Failures, then doubtful chests, then the pictures that are no frontal chest, whose confidence is 0."""
+    return -1 if result.confidence is None else result.confidence or 2, result.file
 
 
 def count_statuses(results: Iterable[Result]) -> dict[str, int]:
@@ -106,13 +116,13 @@ def count_statuses(results: Iterable[Result]) -> dict[str, int]:
     return {status: counts[status] for status in STATUSES}
 
 
-def write_rows(path: Path, kind: type, rows: Sequence[Any]) -> None:
-    write_table(path, [column.name for column in fields(kind)], map(asdict, rows))
+def as_table(kind: type, rows: Sequence[Any]) -> str:
+    return table_text([column.name for column in fields(kind)], map(asdict, rows))
 
 
 def read_description(run: Path) -> dict[str, Any]:
     description = read_marker(run / "run.json", "format_version", "model_hash", "settings", "finished")
-    check_format(description["format_version"], RUN_FORMAT, run / "run.json")
+    check_format(description["format_version"], run / "run.json")
     return description
 
 
@@ -124,22 +134,25 @@ def open_run(run: str | Path) -> Run:
     description = read_description(path)
     if not description["finished"]:
         raise MedttaError(f"the run in {path} has not finished; the same `medtta adapt` command finishes it")
-    try:
-        results = [_result(row) for row in read_table(path / "results.csv")]
-    except (OSError, TypeError, ValueError):
-        raise MedttaError(
-            f"{path / 'results.csv'} is missing or damaged; the same `medtta adapt` command rewrites it"
-        ) from None
     return Run(
         path,
         description["settings"]["method"],
         description["model"],
         description["model_hash"],
         description["threshold"],
-        results,
+        read_results(path),
         [ScannerSummary(**scanner) for scanner in description["scanners"]],
         description["notes"],
     )
+
+
+def read_results(run: Path) -> list[Result]:
+    try:
+        return [_result(row) for row in read_table(run / "results.csv")]
+    except (OSError, TypeError, ValueError):
+        raise MedttaError(
+            f"{run / 'results.csv'} is missing or damaged; the same `medtta adapt` command rewrites it"
+        ) from None
 
 
 def flagged(run: str | Path) -> list[Flag]:

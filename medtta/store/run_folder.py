@@ -1,100 +1,160 @@
-"""A run folder across interruptions and reruns: what still stands, and what must go."""
+"""A run folder across interruptions and reruns: what still stands, and what must make way."""
 
 import json
 import platform
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from medtta import __version__
-from medtta.errors import MedttaError
+from medtta.errors import MedttaError, Unreadable
 from medtta.io.atomic import PARTIAL_SUFFIX, write_atomically
 from medtta.io.inventory import Entry
-from medtta.io.text import output_stem
-from medtta.store.journal import Journal, Record
-from medtta.store.results import RUN_FORMAT, read_description
+from medtta.io.sources import checksum, read_source
+from medtta.store.journal import Journal, Record, all_records
+from medtta.store.migrations import FORMAT, KnownModel, is_replaced_by, is_same_model, upgrade_run_settings
+from medtta.store.own_files import is_unchanged, set_aside, size_of
+from medtta.store.results import read_description
+from medtta.store.retired import RetiredResults
 
 OUTPUT_FOLDERS = ("masks", "abstained", "uncertain", "probabilities", "abstained_probabilities", "previews")
 SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "seg": ".seg.dcm", "preview": ".jpg"}
-_TABLES = ("results.csv", "flagged.csv", "report.html")
-_EVALUATION = ("evaluation.csv", "evaluation_files.csv", "evaluation.json", "label_problems.csv")
 _LIBRARIES = ("torch", "monai", "numpy", "pydicom", "imagecodecs")
 
 
 class RunFolder:
-    """Opens `path`, which the caller has claimed, and refuses it if it was made differently."""
+    """Opens `path`, which the caller has claimed, and refuses it if it was made differently.
 
-    def __init__(self, path: Path, identity: dict[str, Any], threshold: float) -> None:
-        self.path = path
-        self.description = {"format_version": RUN_FORMAT, "threshold": threshold, "finished": False} | identity
-        if (path / "run.json").exists():
-            stored = read_description(path)
-            if differing := list(_differences(stored, identity)):
-                raise MedttaError(
-                    f"{path} holds a run with other settings ({', '.join(differing)}); choose a new --out"
-                )
-            self.description = stored
+    Args:
+        identity: the state folder and the settings.
+        judge: names whatever gives confidences, so that a calibration can tell when that has changed.
+    """
+
+    def __init__(self, path: Path, model: KnownModel, identity: dict[str, Any], judge: str) -> None:
+        self.path, self.has_new_model = path, False
+        self.description = {
+            "format_version": FORMAT,
+            "finished": False,
+            "model_hash": model.hash,
+            "judge": judge,
+        } | identity
+        if not (path / "run.json").exists():
+            return
+        stored = read_description(path)
+        if stored["format_version"] < FORMAT:
+            stored["settings"] = upgrade_run_settings(stored["settings"])
+        self.has_new_model = is_replaced_by(stored["model_hash"], model)
+        differing = [] if self.has_new_model or is_same_model(stored["model_hash"], model) else ["model"]
+        if differing := differing + list(_differences(stored, identity)):
+            raise MedttaError(f"{path} holds a run with other settings ({', '.join(differing)}); choose a new --out")
+        self.description = stored | self.description | {"judge": judge if stored.get("judge") == judge else "several"}
 
     def check_input(self, root: Path, entries: Sequence[Entry]) -> None:
-        """The input may move, but another input would replace this run's results."""
-        if self.description.get("input", str(root)) != str(root):
-            names = {(entry.file, entry.key) for entry in entries}
-            records = [record for journal in Journal.all_of(self.path) for record in journal.records()]
-            found = sum((record.result.file, record.version.rpartition("-")[2]) in names for record in records)
-            if 2 * found < len(records):
-                raise MedttaError(
-                    f"{self.path} holds a run on another input, {self.description['input']}; choose a new --out"
-                )
+        """The input may move and change. But with most of it gone, it is another input, or its drive is away."""
+        records = [record for record in all_records(self.path).values() if record.outputs]
+        earlier_root = self.description.get("input", str(root))
+        readable = {entry.file: entry for entry in entries if not isinstance(entry.problem, Unreadable)}
+        found = [record for record in records if _is_there(record, readable.get(record.result.file))]
+        if earlier_root != str(root):
+            found = [it for it in found if _size_and_key(it.version)[1] == readable[it.result.file].key]
+        if 2 * len(found) >= len(records):
+            return
+        if earlier_root != str(root):
+            raise MedttaError(f"{self.path} holds a run on another input, {earlier_root}; choose a new --out")
+        raise MedttaError(
+            f"{len(records) - len(found)} of the {len(records)} radiographs of {self.path} are gone from {root}, or "
+            "can't be read. Is its drive mounted, and its copy finished? Nothing was changed; for other files, "
+            "choose a new --out"
+        )
 
     def begin(self, root: Path, entries: Sequence[Entry]) -> dict[str, Record]:
-        """Clear away whatever no longer holds. Returns the records of the files that are still done."""
+        """Retire the results that no longer hold, and take back those that hold again. Returns the standing ones."""
+        if self.has_new_model:
+            self._set_states_aside()
         versions = {"medtta": __version__, "python": platform.python_version()} | {it: version(it) for it in _LIBRARIES}
         self.describe(finished=False, input=str(root), versions=versions)
+        self._remove_partial_files()
+
         current = {entry.file: entry for entry in entries if not entry.problem}
-        done: dict[str, Record] = {}
-        for journal in Journal.all_of(self.path):
-            kept = {it.result.file: it for it in journal.records() if self._stands(it, current.get(it.result.file))}
-            journal.keep_only(kept.values())
-            done |= kept
-        moved = self._sweep({output for record in done.values() for output in record.outputs}, entries)
-        for name in _TABLES + (_EVALUATION if moved or len(done) < len(current) else ()):
-            (self.path / name).unlink(missing_ok=True)
+        retired, records = RetiredResults(self.path), all_records(self.path)
+        done = {file: it for file, it in records.items() if _is_of(it, current.get(file), root)}
+        returned = []
+        for item in retired:
+            file = item.record.result.file
+            is_interrupted = item.record == done.get(file)
+            is_replaced = file in done or (file in records and records[file].outputs)
+            if is_interrupted or (not is_replaced and _is_of(item.record, current.get(file), root)):
+                retired.bring_back(item)
+                returned.append(item)
+                done[file] = item.record
+        done = {file: it for file, it in done.items() if not self._needs_redoing(it, current[file])}
+        retired.forget(item for item in returned if item.record.result.file not in done)
+        retired.add(it for it in [*records.values(), *(item.record for item in returned)] if it.result.file not in done)
+
+        done = {file: replace(it, version=current[file].version, grid=current[file].grid) for file, it in done.items()}
+        self.keep_only(done.values())
+        retired.forget(item for item in returned if item.record.result.file in done)
         return done
+
+    def keep_only(self, records: Iterable[Record]) -> None:
+        by_journal: dict[Journal, list[Record]] = defaultdict(list, {it: [] for it in Journal.all_of(self.path)})
+        for record in records:
+            by_journal[Journal.of(self.path, record.result.scanner)].append(record)
+        for journal, kept in by_journal.items():
+            journal.keep_only(kept)
 
     def describe(self, **more: Any) -> None:
         self.description |= more
         write_atomically(self.path / "run.json", json.dumps(self.description, indent=2), durable=True)
 
-    def _stands(self, record: Record, entry: Entry | None) -> bool:
-        """A failure may have been a passing one, so it is tried again."""
-        return (
-            entry is not None
-            and record.result.status != "failed"
-            and (record.version, record.result.scanner.casefold()) == (entry.version, entry.scanner.casefold())
-            and all((path := self.path / output).exists() and path.stat().st_size for output in record.outputs)
-        )
+    def is_as_written(self, record: Record) -> bool:
+        """Whether no person has edited, moved or taken out a mask. A power cut can leave one empty."""
+        masks = ((self.path / name, written) for name, written in record.masks.items())
+        return all(size_of(path) == 0 or is_unchanged(path, written) for path, written in masks)
 
-    def _sweep(self, standing: set[str], entries: Sequence[Entry]) -> bool:
-        """Delete outputs that will be made again. Those of files that have left the input move to `removed`."""
-        for partial in (*self.path.glob(f".*{PARTIAL_SUFFIX}"), *self.path.glob(f"work/*/.*{PARTIAL_SUFFIX}")):
-            partial.unlink()
-        stems, changed = {output_stem(entry.file) for entry in entries}, False
-        for path in [path for folder in OUTPUT_FOLDERS for path in (self.path / folder).rglob("*")]:
-            name = path.relative_to(self.path).as_posix()
-            if name in standing or path.is_dir():
-                continue
-            changed, inner = True, name.partition("/")[2]
-            if name.endswith(PARTIAL_SUFFIX) or any(
-                inner.removesuffix(suffix) in stems for suffix in SUFFIXES.values()
-            ):
+    def _needs_redoing(self, record: Record, entry: Entry) -> bool:
+        """A failure may have been a passing one. What a person did to a mask is never undone."""
+        has_moved = record.result.scanner.casefold() != entry.scanner.casefold()
+        is_incomplete = not all(size_of(self.path / name) for name in record.outputs)
+        return record.result.status == "failed" or ((has_moved or is_incomplete) and self.is_as_written(record))
+
+    def _set_states_aside(self) -> None:
+        self.keep_only(all_records(self.path).values())  # A state may hold the last record.
+        for journal in Journal.all_of(self.path):
+            if journal.state_file.exists():
+                set_aside(self.path, journal.state_file.relative_to(self.path).as_posix())
+
+    def _remove_partial_files(self) -> None:
+        name = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
+        for pattern in (name, *(f"{folder}/**/{name}" for folder in (*OUTPUT_FOLDERS, "work"))):
+            for path in self.path.glob(pattern):
                 path.unlink()
-            else:
-                target = self.path / "removed" / name
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.rename(target.with_name(f"{uuid.uuid4().hex[:8]}-{target.name}") if target.exists() else target)
-        return changed
+
+
+def _is_there(record: Record, entry: Entry | None) -> bool:
+    """The same instance in a far smaller file has been copied only in part."""
+    if entry is None or entry.problem or not entry.sop_uid or entry.sop_uid != record.result.sop_uid:
+        return entry is not None
+    return int(_size_and_key(entry.version)[0]) > 0.9 * int(_size_and_key(record.version)[0])
+
+
+def _is_of(record: Record, entry: Entry | None, root: Path) -> bool:
+    """Whether the file is still the one that was processed. A copy or a sync changes only its time."""
+    if entry is None or _size_and_key(record.version) != _size_and_key(entry.version):
+        return False
+    if record.version == entry.version or not record.checksum:
+        return record.version == entry.version
+    try:
+        return checksum(read_source(root / entry.file).getvalue()) == record.checksum
+    except Exception:  # Reading it again will give it a row that says why.
+        return False
+
+
+def _size_and_key(version: str) -> tuple[str, str]:
+    return version.partition("-")[0], version.rpartition("-")[2]
 
 
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
@@ -102,5 +162,5 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterat
     for name, value in wanted.items():
         if isinstance(value, dict) and isinstance(stored.get(name), dict) and name != "polarity":
             yield from _differences(stored[name], value)
-        elif stored.get(name, value) != value:
+        elif stored.get(name, value) != value and name != "min_confidence":
             yield name

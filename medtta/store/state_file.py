@@ -1,8 +1,9 @@
 """One scanner's state as a file: safetensors, with its description as metadata."""
 
+import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import safetensors.numpy
 
 from medtta.errors import MedttaError, one_line
 from medtta.io.atomic import write_atomically
+from medtta.store.migrations import FORMAT, check_format, upgrade_progress, upgrade_tensors
 
-STATE_FORMAT = 1
+_BOOKKEEPING = ("seen", "pictures", "monitor.")
 
 
 @dataclass(frozen=True)
@@ -31,32 +33,35 @@ class ScannerState:
 
 
 def write_state(path: Path, state: ScannerState, tensors: Mapping[str, Any], *, durable: bool = True) -> None:
-    metadata = {"medtta": json.dumps({"format_version": STATE_FORMAT} | asdict(state))}
-    write_atomically(
-        path,
-        safetensors.numpy.save({name: tensor.numpy() for name, tensor in tensors.items()}, metadata),
-        durable=durable,
-    )
+    """`tensors` are arrays, or PyTorch's on the CPU."""
+    metadata = {"medtta": json.dumps({"format_version": FORMAT} | asdict(state))}
+    arrays = {name: tensor.numpy() if hasattr(tensor, "numpy") else tensor for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata), durable=durable)
 
 
 def read_description(path: Path) -> ScannerState:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["medtta"])
-        check_format(description.pop("format_version"), STATE_FORMAT, path)
-        return ScannerState(**description)
+        check_format(description.pop("format_version"), path)
+        state = ScannerState(**description)
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise MedttaError(
             f"the scanner state {path} is damaged ({one_line(error)}); delete it to start afresh"
         ) from None
+    return replace(state, progress=upgrade_progress(state.progress))
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
-    """As PyTorch tensors. Only this imports PyTorch."""
-    with safetensors.safe_open(path, "pt") as file:
-        return {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    """As arrays, so that no command imports PyTorch for this."""
+    read_description(path)
+    return upgrade_tensors(safetensors.numpy.load_file(path))
 
 
-def check_format(found: Any, supported: int, path: Path) -> None:
-    if found != supported:
-        raise MedttaError(f"{path} has format version {found}, and this medtta reads {supported}; upgrade medtta")
+def masks_digest(path: Path) -> str:
+    """Of the part of a state that decides masks."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(read_tensors(path).items()):
+        if not name.startswith(_BOOKKEEPING):
+            digest.update(name.encode() + tensor.tobytes())
+    return digest.hexdigest()[:32]

@@ -4,16 +4,29 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from medtta.errors import MedttaError
 from medtta.io.atomic import write_atomically
-from medtta.io.text import slug
+from medtta.io.text import digest, slug
 from medtta.store.folders import claim_folder, read_marker
-from medtta.store.state_file import STATE_FORMAT, ScannerState, check_format, read_description, write_state
+from medtta.store.migrations import FORMAT, KnownModel, check_format, is_replaced_by, is_same_model
+from medtta.store.own_files import SET_ASIDE
+from medtta.store.state_file import ScannerState, read_description, write_state
 
 MARKER = "state.json"
+FORMAT_1_COPY = f"{SET_ASIDE}/format_1"
+
+
+@dataclass(frozen=True)
+class HashOnly:
+    """A model of which nothing is at hand but its hash."""
+
+    hash: str
+    format_1_hash: str = ""
+    is_shipped: bool = False
 
 
 class StateFolder:
@@ -25,46 +38,90 @@ class StateFolder:
         with claim_folder(self.path, marker=MARKER, kind="state"):
             yield
 
-    def check(self, model_hash: str, method: str) -> None:
+    def check(self, model: KnownModel, method: str) -> None:
         """Refuse a folder that holds anything of another model or method."""
         held = self.description()
-        if (self.files() or held.get("calibration")) and (held["model_hash"], held["method"]) != (model_hash, method):
-            other = "another model" if held["model_hash"] != model_hash else f"method {held['method']}, not {method}"
-            raise MedttaError(f"the state in {self.path} was made with {other}; use a new folder, or reset it")
+        if not (self.files() or held.get("calibration")):
+            return
+        if not (is_same_model(held["model_hash"], model) or is_replaced_by(held["model_hash"], model)):
+            is_old = held["format_version"] < FORMAT and not model.format_1_hash
+            advice = (
+                "if it is this model's, run `medtta adapt --state` on it once"
+                if is_old
+                else "use a new folder, or reset it"
+            )
+            raise MedttaError(f"the state in {self.path} was made with another model; {advice}")
+        if held["method"] != method:
+            raise MedttaError(
+                f"the state in {self.path} was made with method {held['method']}, not {method}; "
+                "use a new folder, or reset it"
+            )
 
-    def bind(self, model_hash: str, method: str, **more: Any) -> None:
-        self.check(model_hash, method)
-        self._describe(self.description() | {"model_hash": model_hash, "method": method} | more)
+    def bind(self, model: KnownModel, method: str) -> list[str]:
+        """Tie the folder to a model and method, bringing it to today's format. Returns notes."""
+        self.check(model, method)
+        held, notes = self.description(), []
+        if held["format_version"] < FORMAT and not (self.path / FORMAT_1_COPY).exists():
+            self._copy_to(self.path / FORMAT_1_COPY)
+        if is_replaced_by(held["model_hash"], model):
+            self._copy_to(self.path / FORMAT_1_COPY)
+            for path in self.files():
+                path.unlink()
+            notes.append(
+                f"The state was made with the earlier shipped model. It is set aside in {self.path / FORMAT_1_COPY}, "
+                "and its scanners are fitted again."
+            )
+        knows_more = (held["model_hash"] or "").startswith(model.hash)
+        model_hash = held["model_hash"] if knows_more else model.hash
+        self._describe(held | {"format_version": FORMAT, "model_hash": model_hash, "method": method})
+        return notes
 
     def description(self) -> dict[str, Any]:
         if not (self.path / MARKER).exists():
-            return {"format_version": STATE_FORMAT, "model_hash": None, "method": None}
+            return {"format_version": FORMAT, "model_hash": None, "method": None}
         description = read_marker(self.path / MARKER, "format_version", "model_hash", "method")
-        check_format(description["format_version"], STATE_FORMAT, self.path)
+        check_format(description["format_version"], self.path)
         return description
 
-    def threshold(self) -> float | None:
-        return (self.description().get("calibration") or {}).get("threshold")
-
     def file(self, scanner: str) -> Path:
-        return self.path / "scanners" / f"{slug(scanner.casefold())}.safetensors"
-
-    def save(self, scanner: str, state: ScannerState, tensors: Mapping[str, Any]) -> None:
-        write_state(self.file(scanner), state, tensors)
+        anonymous = self._anonymous_file(scanner)
+        return anonymous if anonymous.exists() else self.path / "scanners" / f"{slug(scanner.casefold())}.safetensors"
 
     def files(self) -> list[Path]:
         return sorted(self.path.glob("scanners/*.safetensors"))
+
+    def save(self, scanner: str, state: ScannerState, tensors: Mapping[str, Any], *, is_folder: bool) -> None:
+        """A folder may be named after a patient, so a scanner that `is_folder` is kept under a hash of its name."""
+        earlier = self.file(scanner)
+        path = self._anonymous_file(scanner) if is_folder else earlier
+        write_state(path, replace(state, scanner=anonymous_name(scanner) if is_folder else scanner), tensors)
+        if path != earlier:
+            earlier.unlink(missing_ok=True)
 
     def revision(self, scanner: str) -> str:
         """Changes whenever the scanner's file does; empty when there is none."""
         path = self.file(scanner)
         return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""
 
-    def forget_calibration(self) -> None:
-        self._describe(self.description() | {"calibration": None})
+    def store_calibration(self, calibration: dict[str, Any] | None) -> None:
+        self._describe(self.description() | {"calibration": calibration})
+
+    def _anonymous_file(self, scanner: str) -> Path:
+        return self.path / "scanners" / f"{anonymous_name(scanner).replace(' ', '-')}.safetensors"
+
+    def _copy_to(self, target: Path) -> None:
+        """As a state folder of its own. The marker goes last, and is never replaced."""
+        (target / "scanners").mkdir(parents=True, exist_ok=True)
+        for path in (*self.files(), self.path / MARKER):
+            if not (copy := target / path.relative_to(self.path)).exists():
+                write_atomically(copy, path.read_bytes(), durable=True)
 
     def _describe(self, description: dict[str, Any]) -> None:
         write_atomically(self.path / MARKER, json.dumps(description, indent=2), durable=True)
+
+
+def anonymous_name(scanner: str) -> str:
+    return f"folder {digest(scanner.casefold())}"
 
 
 def existing_state(state: str | Path) -> StateFolder:
@@ -82,11 +139,13 @@ def reset_state(state: str | Path, *, scanner: str | None = None) -> int:
     """Forget one scanner; or all of them, and the calibrated threshold. Returns how many were forgotten."""
     folder = existing_state(state)
     with folder.claimed():
-        if scanner is not None and not folder.file(scanner).exists():
-            raise MedttaError(f"{state} has no scanner {scanner!r}; `medtta state list` shows their names")
-        files = folder.files() if scanner is None else [folder.file(scanner)]
+        files = folder.files()
+        if scanner is not None:
+            files = [path for path in files if path == folder.file(scanner) or path.stem == scanner.replace(" ", "-")]
+            if not files:
+                raise MedttaError(f"{state} has no scanner {scanner!r}; `medtta state list` shows their names")
         for path in files:
             path.unlink()
         if scanner is None:
-            folder.forget_calibration()
+            folder.store_calibration(None)
     return len(files)

@@ -23,9 +23,10 @@ README = """# Synthetic sample
 Drawn by `python -m medtta.synthetic.sample sample_data`. No picture or header comes from a person, and scores on
 these phantoms say nothing of real radiographs.
 
-`dicom/` holds three scanners that differ in look; `labels/` holds their lungs as drawn. The five files in
-`dicom/*/odd/` ought to be flagged: an upside-down chest, a negative, a limb, a blank and a chest with one lung
-whited out. `lateral.dcm`, whose header says what it is, and `export.log` are skipped.
+`dicom/` holds three scanners that differ in look; `labels/` holds their lungs as drawn. The plate's chests lie small
+in a corner, which the unadapted model finds hard. Of the files in `dicom/*/odd/`, the upside-down chest and the
+negative are put right. The others ought to be flagged: a limb, a blank, a chest with one lung whited out, and one
+whose bases are cut off. `lateral.dcm`, whose header says what it is, and `export.log` are skipped.
 """
 
 
@@ -47,22 +48,24 @@ class _Scanner:
     look: Callable[[np.ndarray], np.ndarray]
     bits: int
     inverted: bool
+    margins: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
+    """Of unexposed plate, around the collimated chest."""
 
     def write(self, folder: Path, file: str, picture: np.ndarray, lungs: np.ndarray | None = None, **tags: Any) -> None:
         tags = {"ManufacturerModelName": self.name, "BodyPartExamined": "CHEST", "ViewPosition": "PA"} | tags
-        name = f"{self.name.lower()}/{file}"
+        name, picture = f"{self.name.lower()}/{file}", np.pad(picture, self.margins)
         save(
             synthetic_dicom(picture, name, bits=self.bits, inverted=self.inverted, **tags),
             folder / "dicom" / f"{name}.dcm",
         )
         if lungs is not None:
-            write_atomically(folder / "labels" / f"{name}.png", mask_png(lungs))
+            write_atomically(folder / "labels" / f"{name}.png", mask_png(np.pad(lungs, self.margins)))
 
 
 def write_sample(folder: Path) -> None:
     room = _Scanner("Room", (288, 256), lambda picture: picture, 12, inverted=False)
     mobile = _Scanner("Mobile", (240, 288), _flat, 10, inverted=True)
-    plate = _Scanner("Plate", (320, 272), _dark_and_grainy, 8, inverted=False)
+    plate = _Scanner("Plate", (200, 170), _dark_and_grainy, 8, inverted=False, margins=((30, 260), (230, 40)))
     for number, scanner in enumerate((room, mobile, plate)):
         for index in range(EACH):
             picture, lungs = chest(100 * number + index, scanner.shape)
@@ -75,6 +78,7 @@ def write_sample(folder: Path) -> None:
     left = ndimage.gaussian_filter(ndimage.maximum_filter(lungs * (np.arange(room.shape[1]) > 128), 9).astype(float), 2)
     room.write(folder, "odd/white_out", picture + left * (0.8 - picture), lungs)
     mobile.write(folder, "odd/negative", 1 - mobile.look(chest(52, mobile.shape)[0]))
+    mobile.write(folder, "odd/cut_off", mobile.look(chest(53, mobile.shape)[0])[:125])
     mobile.write(folder, "odd/blank", np.zeros(mobile.shape))
     plate.write(folder, "odd/limb", plate.look(limb(3, plate.shape)))
     write_atomically(folder / "dicom" / "export.log", "Synthetic export complete.\n")

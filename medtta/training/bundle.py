@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from medtta.io.atomic import write_atomically
+from medtta.store.own_files import Ledger
 from medtta.training.recipe import Recipe
 
 
@@ -45,10 +45,10 @@ def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recip
     for name, module in (("learned_loss", learned), ("model", network)):
         if module is not None:
             tensors = {key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()}
-            write_atomically(out / "models" / f"{name}.safetensors", safetensors.torch.save(tensors), durable=True)
+            Ledger(out).write(f"models/{name}.safetensors", safetensors.torch.save(tensors))
     # inference.json goes last: it is what makes the folder a bundle.
     for name, content in (("metadata", metadata), ("inference", inference)):
-        write_atomically(out / "configs" / f"{name}.json", json.dumps(content, indent=2) + "\n", durable=True)
+        Ledger(out).write(f"configs/{name}.json", json.dumps(content, indent=2) + "\n")
 
 
 def _tensor(kind: str, channels: list[str], size: list[int]) -> dict[str, Any]:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from medtta.anatomy.reference import load_reference
 from medtta.errors import MedttaError, NotRadiograph
 from medtta.imaging.ranges import unit_range
 from medtta.io.inventory import Entry, take_inventory
-from medtta.io.labels import match_labels, read_mask
+from medtta.io.labels.matching import match_labels
+from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_region
 from medtta.io.radiograph import read_radiograph
 from medtta.training.recipe import TrainingSet
 
@@ -46,17 +48,22 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
         raise MedttaError(f"{data / described.images} holds no radiographs")
     folders = {folder for labels in described.labels.values() for folder in labels.model_dump().values() if folder}
     files = {folder: _label_files(data / folder, entries) for folder in sorted(folders)}
+    lung_folder = described.labels["lung"].masks if "lung" in described.labels else None
 
     images = torch.empty(len(entries), 1, side, side)
     labels = torch.full((len(entries), len(classes), side, side), torch.nan, dtype=torch.half)
     for index, entry in enumerate(entries):
         try:
             radiograph = read_radiograph(root / entry.file, 2 * side)
-            masks = {folder: read_mask(paths[entry.file]) for folder, paths in files.items()}
+            subject = Subject(radiograph.shape, entry.grid, entry.sop_uid)
+            masks = {
+                folder: (read_lungs if folder == lung_folder else read_region)(paths[entry.file], subject)
+                for folder, paths in files.items()
+            }
+            if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels)):
+                raise MedttaError(misplaced)
         except MedttaError as error:
             raise MedttaError(f"{entry.file} or its label: {error}") from None
-        if shapes := {mask.shape for mask in masks.values()} - {radiograph.shape}:
-            raise MedttaError(f"the label of {entry.file} has shape {shapes.pop()}, not {radiograph.shape}")
         images[index] = unit_range(_squashed(radiograph.pixels, side))
         for name, source in described.labels.items():
             mask = masks[source.masks] & ~masks[source.exclude] if source.exclude else masks[source.masks]
@@ -84,10 +91,17 @@ def mirror_order(classes: Sequence[str]) -> list[int]:
     return [names.index(name) if name in names else channel for channel, name in enumerate(mirrored)]
 
 
-def _label_files(folder: Path, entries: Sequence[Entry]) -> dict[str, Path]:
+def _misplacement(lungs: np.ndarray, pixels: np.ndarray) -> str:
+    """The reference network only checks which way round a label lies. Nothing of it is learned."""
+    found = load_reference().examine(torch.from_numpy(pixels)[None])
+    predicted = F.interpolate(found.first_view[None, :1], lungs.shape, mode="bilinear")[0, 0].numpy() > 0
+    return "" if found.refusal else better_flip(lungs, predicted)
+
+
+def _label_files(folder: Path, entries: Sequence[Entry]) -> dict[str, tuple[Path, ...]]:
     matches = match_labels(folder, {entry.file: entry.sop_uid for entry in entries})
     if lacking := [entry.file for entry in entries if entry.file not in matches.labels]:
-        why = matches.ambiguous.get(lacking[0], "no label matches")
+        why = (matches.missing | matches.ambiguous).get(lacking[0], "no label matches")
         raise MedttaError(f"{len(lacking)} radiographs have no single label in {folder}, first {lacking[0]}: {why}")
     return matches.labels
 

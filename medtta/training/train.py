@@ -15,10 +15,11 @@ from torch import nn
 from medtta.devices import choose_device
 from medtta.errors import MedttaError, one_line
 from medtta.io.atomic import write_atomically
-from medtta.io.tables import write_table
+from medtta.io.tables import table_text
 from medtta.models.loading import load_model
 from medtta.models.outputs import main_output
 from medtta.store.folders import claim_folder
+from medtta.store.own_files import Ledger
 from medtta.training.bundle import write_bundle
 from medtta.training.data import Examples, hold_out, joined, load_set
 from medtta.training.recipe import ClassLabels, Recipe, TrainingSet
@@ -79,7 +80,7 @@ def train(
         trainer = Trainer(network, recipe, where)
         for epoch in trainer.run(training, validation, out / "checkpoint.pt"):
             on_epoch(epoch)
-        write_table(out / "history.csv", list(vars(trainer.chosen())), map(vars, trainer.history))
+        Ledger(out).write("history.csv", table_text(list(vars(trainer.chosen())), map(vars, trainer.history)))
         write_bundle(out, network, trainer.learned if recipe.itta_epochs else None, recipe, channels)
     return Training(out, trainer.chosen(), trainer.history)
 

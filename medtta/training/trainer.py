@@ -78,7 +78,7 @@ class Trainer:
 
     def _parameter_groups(self) -> list[dict]:
         """The new weights, then any pretrained ones."""
-        new, pretrained = [], []
+        new, pretrained = list[Tensor](), list[Tensor]()
         for name, weight in self.network.named_parameters():
             if weight.requires_grad:
                 (pretrained if self.recipe.pretrained and name.startswith("encoder.") else new).append(weight)

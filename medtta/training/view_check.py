@@ -1,109 +1,129 @@
-"""Training the view check, from frontal chests alone: every other view is made from them, or drawn.
+"""Training the view check's head, on the frozen encoder. Every other view is made from frontal chests, or drawn."""
 
-python -m medtta.training.view_check IMAGES LABELS medtta/weights/view_check.safetensors
-"""
-
-import sys
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.anatomy.view_check import VIEWS, view_input, view_network
-from medtta.devices import mixed_precision
-from medtta.imaging import phantoms
+from medtta.anatomy.reference import SIZE, reference_input
+from medtta.anatomy.view_check import POSES, ViewHead, pool_features
+from medtta.imaging import other_views, phantoms
 from medtta.imaging.augmentation import Augment
 from medtta.imaging.ranges import unit_range
-from medtta.training.data import load_pairs
+from medtta.networks.reference import LUNG, ReferenceNetwork
+from medtta.networks.tig_unet import TIGUNetPlusPlus
 
-SIZE = (128, 128)
-STEPS = 2500
+ROUNDS = 330
+"""Each makes 24 pictures."""
+EPOCHS = 30
+OTHER = len(POSES)
 
 
-def train_view_check(images: Path, labels: Path, out: Path) -> None:
+def train_view_head(network: ReferenceNetwork, chests: Tensor) -> ViewHead:
+    """From (N, 1, H, W) frontal chests, which need no labels."""
+    return fit_head(*make_examples(network, chests, ROUNDS))
+
+
+@torch.no_grad()
+def make_examples(network: ReferenceNetwork, chests: Tensor, rounds: int, seed: int = 0) -> tuple[Tensor, Tensor]:
+    """Pooled features, and their classes."""
+    augment, rng, features, classes = Augment(seed), np.random.default_rng(seed), [], list[int]()
+    for _ in range(rounds):
+        chosen = F.adaptive_avg_pool2d(chests[rng.integers(len(chests), size=9)], SIZE)
+        pictures, views = zip(*_round(network, chosen, augment, rng), strict=True)
+        features.append(pool_features(network.encode(reference_input(torch.stack(pictures)))))
+        classes += views
+    return torch.cat(features), torch.tensor(classes)
+
+
+def fit_head(features: Tensor, classes: Tensor) -> ViewHead:
     torch.manual_seed(0)
-    augment, network = Augment(0), view_network().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    chests, lungs = load_pairs(images, labels, SIZE[0])
-    drawn = [phantoms.chest(seed, SIZE) for seed in range(1000, 1030)]
-    chests = torch.cat([chests, _stacked([image for image, _ in drawn])])
-    lungs = torch.cat([lungs.float(), _stacked([mask for _, mask in drawn])])
-    others = _stacked(
-        [draw(seed, SIZE) for seed in range(1000, 1100) for draw in (phantoms.lateral_chest, phantoms.limb)]
-    )
-
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=STEPS)
-    for _ in range(STEPS):
-        chosen = torch.randint(len(chests), (24,))
-        inputs, views = _batch(chests[chosen], lungs[chosen], others[torch.randint(len(others), (3,))], augment)
-        with mixed_precision(inputs.device):
-            logits = network(inputs)
-        optimizer.zero_grad()
-        F.cross_entropy(logits.float(), views, label_smoothing=0.01).backward()
-        optimizer.step()
-        schedule.step()
-    safetensors.torch.save_file({name: value.contiguous() for name, value in network.state_dict().items()}, out)
+    head, batches = ViewHead(), len(features) // 128
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=EPOCHS * batches)
+    for _ in range(EPOCHS):
+        for batch in torch.randperm(len(features)).tensor_split(batches):
+            optimizer.zero_grad()
+            F.cross_entropy(head(features[batch]), classes[batch], label_smoothing=0.003).backward()
+            optimizer.step()
+            schedule.step()
+    return head.eval()
 
 
-def _batch(chests: Tensor, lungs: Tensor, drawn: Tensor, augment: Augment) -> tuple[Tensor, Tensor]:
-    parts = torch.cat([_part_of(chests[:9], lungs[:9]), drawn, _patterns(2)])
-    parts, _ = augment.geometry(parts, parts[:, :0], SIZE, strength=0.4)
-    parts = augment.appearance(parts, (unit_range(parts) < 0.4).float() * (torch.rand(len(parts), 1, 1, 1) < 0.3))
-    frontal = augment.appearance(*augment.geometry(chests[9:], lungs[9:], SIZE, strength=1.1))
-    slanted = _turned(frontal[:1], torch.empty(1).uniform_(0.7, 2.4) * (-1) ** torch.randint(2, (1,)))
-    groups = [
-        ("frontal", frontal),
-        ("rotated", torch.cat([frontal[1:3].rot90(1, (2, 3)), frontal[3:5].rot90(3, (2, 3)), slanted])),
-        ("upside down", frontal[5:9].flip(2)),
-        ("negative", 1 - frontal[9:13]),
-        ("other", torch.cat([parts, 1 - parts[::5], parts[1::5].mT, _patterns(2), 1 - frontal[13:14].flip(2)])),
-        ("other", frontal[14:] + torch.randn(1, 1, *SIZE) * torch.empty(1).uniform_(0.5, 3)),
+def _round(
+    network: ReferenceNetwork, chests: Tensor, augment: Augment, rng: np.random.Generator
+) -> Iterator[tuple[Tensor, int]]:
+    def seed() -> int:
+        return int(rng.integers(1000, 2**31))  # The sample and the tests draw from lower seeds.
+
+    lungs = TIGUNetPlusPlus.forward(network, reference_input(chests[:1]))[0, LUNG].sigmoid()
+    if rng.random() < 0.5:
+        chests[1] = _as_tensor(phantoms.chest(seed(), SIZE)[0])
+    cropped = augment.crop(chests, chests[:, :0], chance=0.08)[0]
+    frontal = _varied(cropped, augment, strength=0.9)
+    yield from ((picture, 0) for picture in frontal)
+    for picture in frontal[1:6]:
+        index = int(rng.integers(1, len(POSES)))
+        yield POSES[index].turn.undo(1 - picture if POSES[index].negative else picture), index
+
+    draw: Any = [phantoms.lateral_chest, phantoms.limb, other_views.mammogram, other_views.pattern]
+    drawn = [draw[kind](seed(), SIZE) for kind in rng.integers(len(draw), size=2)]
+    drawn.append(other_views.coronal_ct(seed(), lungs.numpy()) if rng.random() < 0.6 else other_views.axial_ct(seed()))
+    drawn.append(other_views.axial_ct(seed()))
+    others = [*map(_as_tensor, drawn), *(_part_of(chests[0], lungs > 0.5, rng) for _ in range(6))]
+    for picture in _varied(torch.stack(others), augment, strength=0.4):
+        pose = POSES[int(rng.integers(len(POSES))) if rng.random() < 0.25 else 0]
+        yield pose.put_right(picture), OTHER
+
+
+def _varied(pictures: Tensor, augment: Augment, strength: float) -> Tensor:
+    """Every other one only moves a little, so that no class is told by the marks of augmentation."""
+    moved = augment.geometry(pictures, pictures[:, :0], SIZE, strength)[0]
+    moved[::2] = augment.geometry(pictures[::2], pictures[::2, :0], SIZE, 0.1)[0]
+    dark = (unit_range(moved[1::2]) < 0.4).float()
+    moved[1::2] = augment.appearance(unit_range(moved[1::2]), 0.5 * dark)
+    return unit_range(moved)
+
+
+def _part_of(chest: Tensor, lungs: Tensor, rng: np.random.Generator) -> Tensor:
+    """Real texture that is no whole chest: one lung as in a lateral view, a spine, an abdomen or a shoulder."""
+    rows, columns = (lungs.any(axis).nonzero()[:, 0].tolist() or [40, 215] for axis in (1, 0))
+    middle, half, side = (columns[0] + columns[-1]) // 2, (columns[-1] - columns[0]) / 2, len(lungs)
+    if rng.random() < 0.5:
+        chest, middle = chest.flip(-1), side - middle
+    spine = round(half * rng.uniform(0.25, 0.6))
+    one_lung = chest[:, :, : middle + round(half * rng.uniform(-0.05, 0.25))]
+    parts = [
+        one_lung,
+        one_lung,
+        _superimposed(chest, middle, rng),
+        chest[:, int(rng.integers(side // 3)) :, max(middle - spine, 0) : middle + spine + 1],
+        chest[:, min(rows[-1] - int(rng.integers(5, 45)), side - 48) :],
+        chest[:, : int(rng.integers(70, 130)), : int(rng.integers(60, 110))],
     ]
-    views = torch.tensor([VIEWS.index(name) for name, group in groups for _ in group])
-    return view_input(torch.cat([group for _, group in groups])), views
+    part = F.interpolate(parts[int(rng.integers(len(parts)))][None], SIZE, mode="bilinear")
+    margins = (rng.integers(0, 70, 2) * rng.integers(2)).tolist()
+    return F.interpolate(F.pad(part, margins), SIZE, mode="bilinear")[0]
 
 
-def _part_of(chests: Tensor, lungs: Tensor) -> Tensor:
-    """Half a chest, which looks like a lateral view; an abdomen; a shoulder."""
-    parts = []
-    for index, (chest, mask) in enumerate(zip(chests, lungs, strict=True)):
-        rows, columns = (mask[0].amax(axis).gt(0.5).nonzero()[[0, -1], 0].tolist() for axis in (1, 0))
-        middle, slack = sum(columns) // 2, int(torch.randint(-4, 10, ()))
-        crops = [
-            chest[:, :, : middle + slack],
-            chest[:, :, middle - slack :],
-            chest[:, :, : middle + slack],
-            chest[:, min(rows[1] - 15 - slack, 96) :],
-            chest[:, : 50 + 2 * slack, : 45 + slack],
-        ]
-        part = F.interpolate(crops[index % 5][None], SIZE, mode="bilinear")
-        margins = torch.randint(0, 30, (2,)).tolist()
-        parts.append(F.interpolate(F.pad(part, margins), SIZE, mode="bilinear"))
-    return torch.cat(parts)
+def _superimposed(chest: Tensor, middle: int, rng: np.random.Generator) -> Tensor:
+    """Both lungs over each other, and the spine across their back, as from the side."""
+    width = max(min(middle, chest.shape[-1] - middle), 8)
+    right, left = chest[..., middle - width : middle], chest[..., middle : middle + width]
+    both = F.interpolate(((right + (left.flip(-1) if rng.random() < 0.5 else left)) / 2)[None], SIZE, mode="bilinear")[
+        0
+    ]
+    spine = chest[..., max(middle - 20, 0) : middle + 20]
+    start = int(rng.integers(30, 90))
+    window = torch.hann_window(spine.shape[-1])
+    both[..., start : start + spine.shape[-1]] += (
+        window * (spine - both[..., start : start + spine.shape[-1]]) * rng.uniform(0.3, 0.8)
+    )
+    return both
 
 
-def _patterns(count: int) -> Tensor:
-    """Noise of every grain, some of it mirrored like a body, some of it hard-edged."""
-    made = []
-    for _ in range(count):
-        cells = (2 ** torch.empty(1).uniform_(1, 7) * torch.empty(2).uniform_(1, 1.6)).int().tolist()
-        noise = F.interpolate(torch.randn(1, 1, *cells), SIZE, mode="bicubic" if torch.rand(()) < 0.8 else "nearest")
-        noise = noise + noise.flip(-1) * (torch.rand(()) < 0.5)
-        made.append(torch.sigmoid(noise * 2 ** torch.empty(1).uniform_(-1, 3)))
-    return torch.cat(made)
-
-
-def _turned(images: Tensor, angle: Tensor) -> Tensor:
-    matrix = torch.stack([angle.cos(), -angle.sin(), 0 * angle, angle.sin(), angle.cos(), 0 * angle], 1).view(-1, 2, 3)
-    return F.grid_sample(images, F.affine_grid(matrix, list(images.shape), False), align_corners=False)
-
-
-def _stacked(pictures: list[np.ndarray]) -> Tensor:
-    return torch.from_numpy(np.stack(pictures)).float()[:, None]
-
-
-if __name__ == "__main__":
-    train_view_check(*map(Path, sys.argv[1:]))
+def _as_tensor(picture: np.ndarray) -> Tensor:
+    return torch.from_numpy(picture).float()[None]

@@ -1,0 +1,80 @@
+"""The reference network: its classes, what it refuses, cut-off lungs, and its speed."""
+
+import time
+from collections import Counter
+
+import numpy as np
+import torch
+from common import SITES, Bench, row
+from torch.nn import functional as F
+
+import medtta
+from medtta.anatomy.completeness import missing_parts
+from medtta.anatomy.reference import load_reference
+from medtta.imaging.dice import dice
+from medtta.io.labels.reading import read_mask
+from medtta.io.radiograph import read_radiograph
+
+CROPPED_FILMS = 10
+
+
+def anatomy(bench: Bench) -> None:
+    model, site, scores = medtta.load_model("anatomy"), bench.data / "sites/wingspan_test", []
+    for path in sorted(site.glob("images/*")):
+        pixels = read_radiograph(path).pixels
+        logits = model.network(model.preprocessing(pixels)[0][None])
+        classes = F.interpolate(logits, pixels.shape, mode="bilinear")[0].argmax(0).numpy()
+        labels = (read_mask(site / folder / path.name) for folder in ("right_lung", "left_lung", "heart"))
+        scores.append([dice(classes == number, label) for number, label in enumerate(labels, 1)])
+    row("right lung, left lung, heart: mean", *np.mean(scores, 0), "lowest", *np.min(scores, 0))
+
+
+def not_frontal(bench: Bench) -> None:
+    run = medtta.adapt(bench.data / "not_frontal", bench.work / "runs/not_frontal")
+    counts = Counter((it.file.rstrip("0123456789.jpg"), it.status, it.confidence == 0) for it in run.results)
+    for (kind, status, is_refused), count in sorted(counts.items()):
+        row(kind, "refused by the view check" if is_refused else status, count)
+    row("accepted", *(result.file for result in run.results if result.status == "accepted"))
+
+
+def whole_chests(bench: Bench) -> None:
+    results = bench.run("shipped", "auto")[0].results
+    refused, cut_off = sum(it.confidence == 0 for it in results), sum("cuts off" in it.reason for it in results)
+    row("of", len(results), "refused", refused, "put right", sum(bool(it.note) for it in results), "cut off", cut_off)
+
+
+def cut_off(bench: Bench) -> None:
+    """Ten films of each site, cropped by their labels."""
+    flagged = Counter[str]()
+    for site in SITES:
+        for _, (pixels, lungs, _) in zip(range(CROPPED_FILMS), bench.films(site), strict=False):
+            (top, bottom), (left, right) = (np.flatnonzero(lungs.any(axis))[[0, -1]] for axis in (1, 0))
+            crops = {
+                "lower third": pixels[: bottom - (bottom - top) // 3],
+                "upper quarter": pixels[top + (bottom - top) // 4 :],
+                "outer half of a lung": pixels[:, left + (right - left) // 5 :],
+                "a tip at the edge": pixels[:bottom],
+            }
+            for name, crop in crops.items():
+                picture = torch.from_numpy(crop.copy())[None]
+                findings = load_reference().examine(picture)
+                flagged[name, "refused"] += bool(findings.refusal)
+                flagged[name, "named"] += bool(not findings.refusal and missing_parts(findings.lungs, picture))
+    for (name, how), count in flagged.items():
+        row(name, how, count, f"of {CROPPED_FILMS * len(SITES)}")
+
+
+def speed(_: Bench) -> None:
+    model, seconds = medtta.load_model(), []
+    for _ in range(40):
+        started = time.perf_counter()
+        model.network(model.example)
+        seconds.append(time.perf_counter() - started)
+    row("ms a picture, one core, float32", 1000 * float(np.median(seconds)))
+
+
+if __name__ == "__main__":
+    bench = Bench.from_command_line(__doc__)
+    parts = {part.__name__: part for part in (anatomy, not_frontal, whole_chests, cut_off, speed)}
+    for name in bench.parts(parts):
+        parts[name](bench)

@@ -1,0 +1,66 @@
+"""Why a mask is doubtful, in words that a reviewer can check against its picture. Sides are the patient's."""
+
+import numpy as np
+from scipy import ndimage
+
+from medtta.abstention.evidence import Evidence, count_lungs
+from medtta.imaging.sides import split_sides, two_largest
+
+NOTICEABLE = 0.02
+"""The share of the lungs' area that a patch must have to be named."""
+ZONES = ("apex", "middle zone", "base")
+
+
+def implausibilities(evidence: Evidence) -> list[str]:
+    """What rules a mask out, whatever else is known."""
+    lungs, area = count_lungs(evidence.mask), evidence.mask.mean()
+    if not lungs:
+        return ["no lungs found"]
+    checks = {
+        "only one lung found": lungs == 1,
+        "the lungs are implausibly small": area < 0.03,
+        "the lungs are implausibly large": area > 0.75,
+        "the reference network finds no pair of lungs": count_lungs(evidence.reference) < 2,
+    }
+    return [reason for reason, applies in checks.items() if applies]
+
+
+def doubts(evidence: Evidence) -> list[str]:
+    """The largest patch of each kind, where it is large enough to see."""
+    mask, reference = evidence.mask, evidence.reference
+    if count_lungs(reference) < 2:
+        return []
+    sides = dict(zip(("right", "left"), split_sides(np.logical_or.reduce(two_largest(reference))), strict=True))
+    found = []
+    if (patch := _largest_patch(reference & ~mask, reference)) is not None:
+        found.append(f"the reference finds lung that the mask misses, at the {_place(patch, sides)}")
+    if (patch := _largest_patch(mask & ~reference, reference)) is not None:
+        where = "between the lungs" if _is_between(patch, sides) else f"beside the {_place(patch, sides)}"
+        found.append(f"the reference finds no lung in part of the mask, {where}")
+    if (patch := _largest_patch(evidence.disputed, reference)) is not None:
+        found.append(f"the outline is uncertain along the {_place(patch, sides)}")
+    if not found and evidence.disagreement > evidence.instability:
+        return ["the outline differs from the reference's in many small places"]
+    return found or ["the lungs' outline is hard to see"]
+
+
+def _largest_patch(pixels: np.ndarray, lungs: np.ndarray) -> np.ndarray | None:
+    """Slivers along an outline are no patch."""
+    patches = two_largest(ndimage.binary_opening(pixels, np.ones((2, 2))))
+    return patches[0] if patches and patches[0].sum() > NOTICEABLE * lungs.sum() else None
+
+
+def _place(patch: np.ndarray, sides: dict[str, np.ndarray]) -> str:
+    """The lung that is nearest to most of the patch, and the third of that lung's height which holds most of it."""
+    right, left = (ndimage.distance_transform_edt(~lung) for lung in sides.values())
+    side = "right" if (right < left)[patch].mean() > 0.5 else "left"
+    top, bottom = np.flatnonzero(sides[side].any(1))[[0, -1]]
+    rows = np.nonzero(patch & ((right < left) == (side == "right")))[0]
+    shares = np.bincount(np.clip(3 * (rows - top) // (bottom - top + 1), 0, 2), minlength=3) / len(rows)
+    return f"{side} {ZONES[shares.argmax()]}" if shares.max() > 0.5 else f"{side} lung"
+
+
+def _is_between(patch: np.ndarray, sides: dict[str, np.ndarray]) -> bool:
+    after_right = np.maximum.accumulate(sides["right"], 1)
+    before_left = np.maximum.accumulate(sides["left"][:, ::-1], 1)[:, ::-1]
+    return bool((after_right & before_left)[patch].mean() > 0.5)

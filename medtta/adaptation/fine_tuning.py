@@ -1,0 +1,62 @@
+"""Fine-tuning all of a network's weights on framed pictures and their pseudo-labels."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from medtta.adaptation.pseudo_labels import pseudo_label_loss
+from medtta.devices import mixed_precision
+from medtta.imaging.augmentation import Augment
+from medtta.imaging.framing import Frame
+from medtta.models.outputs import OutputClasses, main_output
+
+BATCH = 2
+LEARNING_RATE = 1.5e-3
+WARM_UP_STEPS = 8
+WARP = 0.25
+
+Example = tuple[Tensor, Tensor, Frame]  # A (1, C, H, W) input, its classes' probabilities, and its frame
+
+
+def make_optimizer(weights: Sequence[Tensor]) -> torch.optim.Optimizer:
+    return torch.optim.Adam(weights, betas=(0.9, 0.99), fused=True)
+
+
+def fine_tune(
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    examples: Sequence[Example],
+    classes: OutputClasses,
+    steps: int,
+    rate: float,
+    generator: torch.Generator,
+) -> None:
+    """The learning rate is at most `rate` of its peak, and falls to zero over the second half of the steps."""
+    augment = Augment(generator.initial_seed())
+    epochs = range(steps * BATCH // len(examples) + 1)
+    order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs]).split(BATCH)
+    for step, chosen in zip(range(steps), order, strict=False):
+        taken = max((int(slots["step"]) for slots in islice(optimizer.state.values(), 1)), default=0)
+        schedule = min((taken + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * rate * schedule
+        inputs, labels = _augmented([examples[index] for index in chosen.tolist()], classes, augment)
+        with mixed_precision(inputs.device):
+            logits = main_output(network(inputs), inputs.shape[-2:])
+        optimizer.zero_grad()
+        pseudo_label_loss(logits, labels, classes).backward()
+        if nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0).isfinite():
+            optimizer.step()
+    optimizer.zero_grad()
+
+
+def _augmented(examples: Sequence[Example], classes: OutputClasses, augment: Augment) -> tuple[Tensor, Tensor]:
+    """Only the geometry changes: this scanner's appearance is the thing to learn."""
+    images = torch.cat([frame.cut(image) for image, _, frame in examples])
+    labels = torch.cat([frame.cut(labels) for _, labels, frame in examples])
+    black = images.amin((2, 3), keepdim=True)
+    images, labels = augment.geometry(images - black, labels, images.shape[-2:], WARP, mirror=0)
+    if not classes.is_sigmoid(labels):  # What comes in from outside is background.
+        labels[:, 0] += 1 - labels.sum(1)
+    return images + black, labels

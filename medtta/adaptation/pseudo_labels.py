@@ -1,0 +1,37 @@
+"""Pseudo-labels for `auto`: the reference's lungs, in the model's own convention and classes."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from medtta.anatomy.post_processing import post_process
+from medtta.imaging.dice import dice
+from medtta.models.outputs import OutputClasses
+from medtta.networks.reference import LUNG, WHOLE_LUNG
+
+
+def behind_heart_evidence(masks: Tensor, anatomy: Tensor) -> Tensor:
+    """How much of the area behind the heart (N, 1, H, W) masks cover, and how much there is, summed over pictures.
+
+    A picture counts only as far as its mask is right elsewhere, since a failing model spills or misses there too.
+    """
+    visible, whole = anatomy[:, [LUNG]] > 0, anatomy[:, [WHOLE_LUNG]] > 0
+    behind = whole & ~visible
+    weights = dice(masks & ~behind, visible) ** 20
+    return torch.stack([(weights * part.float().mean((2, 3))).sum() for part in (masks & behind, behind)])
+
+
+def pseudo_labels(own_logits: Tensor, lung_logit: Tensor, classes: OutputClasses) -> Tensor:
+    """Probabilities of the model's channels. Only the odds of lung change, so its other classes stay as it saw them."""
+    logits = classes.with_lung_logit(own_logits, post_process(lung_logit[0])[None])
+    return logits.sigmoid() if classes.is_sigmoid(logits) else logits.softmax(1)
+
+
+def pseudo_label_loss(logits: Tensor, labels: Tensor, classes: OutputClasses) -> Tensor:
+    """Cross-entropy over all classes, and Dice over the lungs."""
+    if classes.is_sigmoid(logits):
+        cross_entropy = F.binary_cross_entropy_with_logits(logits, labels) * logits.shape[1]
+    else:
+        cross_entropy = -(labels * logits.log_softmax(1)).sum(1).mean()
+    lungs = labels[:, classes.lung_channels(logits)].sum(1, keepdim=True).clamp(max=1)
+    return cross_entropy + 1 - dice(classes.lung_logit(logits).sigmoid(), lungs, smoothing=1).mean()

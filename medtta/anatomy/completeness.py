@@ -1,0 +1,46 @@
+"""Whether a radiograph shows both lungs whole."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from medtta.imaging.ranges import unit_range
+from medtta.imaging.sides import split_sides
+
+FLAT = 0.01
+"""A row or column that varies less than this is a border, and no part of the exposure."""
+NEAR = 0.012
+"""How near to the edge, as a share of the picture, counts as touching it."""
+CUT = {"base": 0.4, "apex": 0.55, "outer side": 0.3}
+"""The share of a lung's width or height along which it may touch an edge. A costophrenic tip touches along less."""
+
+
+def missing_parts(lungs: np.ndarray, picture: Tensor) -> str:
+    """Which parts of the lungs, an (H, W) mask that covers the (1, H, W) picture, lie beyond its edge."""
+    cut_off = []
+    for part, shares in edge_contact(lungs, picture).items():
+        sides = [side for side, share in shares.items() if share > CUT[part]]
+        if len(sides) == 2:
+            cut_off.append(f"the {'apices' if part == 'apex' else f'{part}s'} of both lungs")
+        elif sides:
+            cut_off.append(f"the {part} of the {sides[0]} lung")
+    return f"the picture's edge cuts off {' and '.join(cut_off)}" if cut_off else ""
+
+
+def edge_contact(lungs: np.ndarray, picture: Tensor) -> dict[str, dict[str, float]]:
+    grey = unit_range(F.adaptive_avg_pool2d(picture, lungs.shape))[0].numpy()
+    (top, bottom), (left, right) = (_exposed(grey.std(axis)) for axis in (1, 0))
+    near = round(NEAR * len(lungs))
+    contact: dict[str, dict[str, float]] = {part: {} for part in CUT}
+    for side, lung in zip(("right", "left"), split_sides(lungs), strict=True):
+        if lung.any():
+            outer = lung[:, : left + near + 1] if side == "right" else lung[:, right - near :]
+            contact["base"][side] = lung[bottom - near :].any(0).sum() / lung.any(0).sum()
+            contact["apex"][side] = lung[: top + near + 1].any(0).sum() / lung.any(0).sum()
+            contact["outer side"][side] = outer.any(1).sum() / lung.any(1).sum()
+    return contact
+
+
+def _exposed(deviations: np.ndarray) -> tuple[int, int]:
+    varied = np.flatnonzero(deviations > FLAT)
+    return (int(varied[0]), int(varied[-1])) if len(varied) else (0, len(deviations) - 1)

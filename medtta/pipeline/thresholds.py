@@ -1,0 +1,98 @@
+"""Which threshold holds for each scanner, and moving finished masks when it changes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from medtta.io.labels.reading import read_mask
+from medtta.settings import MIN_CONFIDENCE, Settings
+from medtta.store.calibration import conditions, why_it_lapsed
+from medtta.store.journal import Journal, Record
+from medtta.store.own_files import size_of, write_own
+from medtta.store.retired import Retired, RetiredResults
+from medtta.store.run_folder import SUFFIXES, RunFolder
+
+_PAIRS = {"masks": "abstained", "probabilities": "abstained_probabilities"}
+_OTHER_FOLDER = _PAIRS | {abstained: accepted for accepted, abstained in _PAIRS.items()}
+
+
+def strictest_threshold(settings: Settings, calibration: Mapping[str, Any] | None) -> float:
+    """A calibration that has lapsed promises nothing, but is no reason to accept more."""
+    return settings.min_confidence or max(MIN_CONFIDENCE, (calibration or {}).get("threshold", 0))
+
+
+def thresholds_by_scanner(
+    folder: RunFolder, scanners: Collection[str], settings: Settings, calibration: Mapping[str, Any] | None
+) -> tuple[dict[str, float], list[str]]:
+    """With notes. It can only be told after fitting, which may end a calibration."""
+    thresholds = dict.fromkeys(scanners, strictest_threshold(settings, calibration))
+    if not calibration or settings.min_confidence:
+        return thresholds, []
+    present, lapsed = conditions(folder.path, folder.description, scanners), defaultdict(list)
+    for scanner in scanners:
+        if why := why_it_lapsed(calibration.get("conditions", {}), present, scanner):
+            lapsed[why].append(scanner)
+        else:
+            thresholds[scanner] = calibration["threshold"]
+    return thresholds, [
+        f"The calibration has lapsed for {', '.join(names[:5])}{' and others' if names[5:] else ''}: {why}. "
+        f"The threshold there is {thresholds[names[0]]:g}, with no guarantee; `medtta calibrate` gives a new one."
+        for why, names in lapsed.items()
+    ]
+
+
+def apply_thresholds(folder: RunFolder, root: Path, records: dict[str, Record], wanted: Mapping[str, float]) -> None:
+    """Move each mask whose verdict differs at its file's `wanted` threshold, unless a person has touched it."""
+    changing = [
+        record
+        for file, record in records.items()
+        if record.masks
+        and (record.result.status == "accepted") != ((record.result.confidence or 0) >= wanted[file])
+        and _is_movable(folder, record)
+    ]
+    if not changing:
+        return
+    retired = RetiredResults(folder.path).add(changing)
+    for record in changing:
+        del records[record.result.file]
+    folder.keep_only(records.values())
+    for item in retired:
+        record = records[item.record.result.file] = _with_other_verdict(item, folder.path, root)
+        with Journal.of(folder.path, record.result.scanner).appending() as append:
+            append(record)
+    folder.keep_only(records.values())
+
+
+def _is_movable(folder: RunFolder, record: Record) -> bool:
+    """Format 1 kept no checksums. Its masks move, and their originals are set aside."""
+    is_unchecked = not any(record.masks.values()) and all(size_of(folder.path / name) for name in record.masks)
+    return is_unchecked or folder.is_as_written(record)
+
+
+def _with_other_verdict(item: Retired, run: Path, root: Path) -> Record:
+    record, accepted, outputs = item.record, item.record.result.status != "accepted", {}
+    for name, place in item.places.items():
+        if not size_of(run / place):
+            continue
+        if name.endswith(SUFFIXES["seg"]):  # A SEG states its verdict.
+            from medtta.io.seg import lung_seg
+
+            content = lung_seg(read_mask(run / place), root / record.result.file, accepted=accepted, turn=record.turn)
+        else:
+            content = (run / place).read_bytes()
+        written = write_own(run, _moved(name), content)
+        outputs[_moved(name)] = written if name.endswith(SUFFIXES["seg"]) else record.outputs[name]
+    result = replace(
+        record.result,
+        status="accepted" if accepted else "abstained",
+        mask=_moved(record.result.mask),
+        probabilities=_moved(record.result.probabilities),
+    )
+    return replace(record, result=result, outputs=outputs)
+
+
+def _moved(name: str) -> str:
+    folder, slash, rest = name.partition("/")
+    return _OTHER_FOLDER.get(folder, folder) + slash + rest

@@ -1,0 +1,67 @@
+"""medtta overwrites or deletes only a file that it wrote and that is unchanged since. Anything else is set aside."""
+
+import json
+import os
+import uuid
+from pathlib import Path, PurePosixPath
+
+from medtta.io.atomic import write_atomically
+from medtta.io.sources import checksum
+
+SET_ASIDE = "set_aside"
+LEDGER = ".medtta.written"
+
+
+def is_unchanged(path: Path, written: str) -> bool:
+    """`written` is the checksum of what medtta wrote there; empty where that isn't known."""
+    return size_of(path) is not None and path.is_file() and checksum(path.read_bytes()) == written
+
+
+def size_of(path: Path) -> int | None:
+    """None where there is nothing, or could be nothing."""
+    try:
+        return path.lstat().st_size
+    except OSError:
+        return None
+
+
+def unused_name(folder: Path, name: str) -> str:
+    path = PurePosixPath(name)
+    return str(path.with_name(f"{uuid.uuid4().hex[:8]}-{path.name}")) if os.path.lexists(folder / name) else name
+
+
+def move(folder: Path, name: str, new_name: str) -> None:
+    (folder / new_name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).rename(folder / new_name)
+
+
+def set_aside(folder: Path, name: str, as_name: str | None = None) -> None:
+    move(folder, name, unused_name(folder, f"{SET_ASIDE}/{as_name or name}"))
+
+
+def write_own(folder: Path, name: str, content: bytes, earlier: str = "", *, durable: bool = False) -> str:
+    """Write a file, first setting aside whatever is there unless it has the `earlier` checksum. Returns the new one."""
+    path, written = folder / name, checksum(content)
+    if size_of(path) and not path.is_dir() and not (is_unchanged(path, earlier) or is_unchanged(path, written)):
+        set_aside(folder, name)
+    write_atomically(path, content, durable=durable)
+    return written
+
+
+def set_aside_notes(folder: Path) -> list[str]:
+    count = sum(not path.is_dir() for path in (folder / SET_ASIDE).rglob("*"))
+    what = "edited, not written by this version, or outdated with no replacement"
+    return [f"Files kept in {folder / SET_ASIDE} instead of being overwritten ({what}): {count}."] if count else []
+
+
+class Ledger:
+    """Writes a claimed folder's tables and pages, and remembers what it wrote."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def write(self, name: str, content: bytes | str) -> None:
+        content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        known = json.loads((self.folder / LEDGER).read_bytes()) if size_of(self.folder / LEDGER) else {}
+        known[name] = write_own(self.folder, name, content, known.get(name, ""), durable=True)
+        write_atomically(self.folder / LEDGER, json.dumps(known), durable=True)
