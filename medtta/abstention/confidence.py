@@ -9,9 +9,9 @@ from medtta.abstention.evidence import Evidence
 class Weights(NamedTuple):
     """Of the reference's own expected error, 1 - Dice."""
 
-    floor: float = 0.015
-    instability: float = 0.5
-    doubt: float = 0.1
+    floor: float = 0.0
+    instability: float = 0.457
+    doubt: float = 0.185
 
 
 def expected_error(disagreement: float, instability: float, doubt: float, weights: Weights = Weights()) -> float:  # noqa: B008

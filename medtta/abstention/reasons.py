@@ -8,6 +8,7 @@ from medtta.imaging.sides import split_sides, two_largest
 
 NOTICEABLE = 0.02
 """The share of the lungs' area that a patch must have to be named."""
+MOST_CONTACT = 0.3
 ZONES = ("apex", "middle zone", "base")
 
 
@@ -18,6 +19,7 @@ def implausibilities(evidence: Evidence) -> list[str]:
         return ["no lungs found"]
     checks = {
         "only one lung found": lungs == 1,
+        "no mediastinum shows between the lungs": lungs == 2 and _are_merged(evidence.mask),
         "the lungs are implausibly small": area < 0.03,
         "the lungs are implausibly large": area > 0.75,
         "the reference network finds no pair of lungs": count_lungs(evidence.reference) < 2,
@@ -42,6 +44,13 @@ def doubts(evidence: Evidence) -> list[str]:
     if not found and evidence.disagreement > evidence.instability:
         return ["the outline differs from the reference's in many small places"]
     return found or ["the lungs' outline is hard to see"]
+
+
+def _are_merged(mask: np.ndarray) -> bool:
+    """Lungs may touch in front of the trachea, but not along much of their height."""
+    right, left = split_sides(mask)
+    touching = (right[:, :-1] & left[:, 1:]).any(1)
+    return bool(touching.sum() > MOST_CONTACT * mask.any(1).sum())
 
 
 def _largest_patch(pixels: np.ndarray, lungs: np.ndarray) -> np.ndarray | None:
