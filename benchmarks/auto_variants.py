@@ -44,7 +44,7 @@ def variants(model: Model, images: Tensor) -> Iterator[tuple[str, list[Tensor]]]
     auto.fit(images[:SAMPLE], list(anatomy[:SAMPLE]))
     yield "auto", applied(auto)
     auto.reset()
-    for day in torch.arange(min(len(images), 80)).split(2):
+    for day in torch.arange(min(len(images), 96)).split(2):
         auto.fit(images[day], list(anatomy[day]))
     yield "auto, two films a day", applied(auto)
 

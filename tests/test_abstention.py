@@ -102,9 +102,9 @@ def test_a_costophrenic_tip_at_the_edge_is_no_reason_to_flag(tmp_path):
 def test_other_views_go_last_and_dont_count_against_their_scanner(tmp_path):
     for index in range(3):
         write_chest(tmp_path / f"in/good{index}", index)
-        write_chest(tmp_path / f"in/a limb{index}", index, lambda _, seed=index: limb(seed, SHAPE))
+        write_chest(tmp_path / f"in/a limb{index}", 10 + index, lambda _, seed=index: limb(seed, SHAPE))
     write_chest(tmp_path / "in/good3", 3)
-    write_chest(tmp_path / "in/cut", 1, lambda it: it[:80])
+    write_chest(tmp_path / "in/cut", 4, lambda it: it[:80])
     write_chest(tmp_path / "in/described", 1, ODD["lateral"], SeriesDescription="Thorax lat.")
     write_chest(tmp_path / "in/procedure", 2, ODD["lateral"], SeriesDescription="CHEST (PA and LAT)")
     write_chest(tmp_path / "in/misdescribed", 5, SeriesDescription="Chest LAT")

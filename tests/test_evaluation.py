@@ -70,7 +70,7 @@ def test_no_label_is_dropped_silently(export, tmp_path):
     shutil.copy(labels / "A0.png", labels / "A0.nii")
     (labels / "A1.png").rename(labels / "stranger.png")
     write_png(labels / "A2.png", label(export, "A2").T)
-    write_png(labels / "B1.png", 0.2 + 0.8 * label(export, "B1"))
+    write_png(labels / "B1.png", ~label(export, "B1"))
     (labels / "B0.png").write_bytes(b"\x89PNG")
     evaluation = medtta.evaluate(medtta.adapt(export / "dicom", tmp_path / "run").path, labels=labels)
     assert {problem.file: problem.kind for problem in evaluation.problems} == {

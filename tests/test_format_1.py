@@ -33,13 +33,13 @@ def test_a_run_opens_in_every_command_that_reads_one(stored, tmp_path, name):
 @pytest.mark.parametrize("name", ["run_own", "run_shipped"])
 def test_a_run_goes_on_and_keeps_its_masks(stored, tmp_path, name):
     options = {"model": stored / "model", "method": "tent"} if name == "run_own" else {}
-    (tmp_path / "in").mkdir()
-    for file in ("chest1.dcm", "chest2.dcm", "chest3.dcm"):
-        os.utime(shutil.copy(ROOM / file, tmp_path / "in"), (0, 0))
+    shutil.copy(ROOM / "chest3.dcm", stored / "input")
+    for path in (stored / "input").iterdir():
+        os.utime(path, (0, 0))
     before = medtta.open_run(stored / name).results
     masks = [(stored / name / result.mask).read_bytes() for result in before]
 
-    run = medtta.adapt(tmp_path / "in", stored / name, **options)
+    run = medtta.adapt(stored / "input", stored / name, **options)
     assert medtta.open_run(run.path).results[:2] == before and run.results[2].mask
     assert [(run.path / result.mask).read_bytes() for result in before] == masks
     assert ("earlier shipped model" in run.notes[0]) == (name == "run_shipped")

@@ -136,6 +136,7 @@ REPORTED = {
     "is it transposed": picture("a.png", BYTES.T),
     "not 133 x 161": picture("a.png", BYTES[:120]),
     "lies in another folder": picture("another ward/a.png", BYTES),
+    "test/a.png has its name": picture("test/a.png", BYTES),
     "left lung alone": picture("left_lung/a.png", LEFT),
     "neither names nor shapes": picture("a.png", ZONES.astype("u1")),
     "none of its segments is a lung": itk("a.nrrd", HEART, Segment0_Name="heart"),

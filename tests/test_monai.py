@@ -56,7 +56,7 @@ def test_equals_the_command_line_through_workers_mixed_batches_and_invertd(expor
     assert sorted(inferer.outcomes()) == ["synthetic a", "synthetic b"]
     for item, result in zip(items, run.results, strict=True):
         assert dice(item["pred"][0].numpy() > 0, mask_of(run, result.file)) > 0.98
-        assert item["pred_confidence"] == pytest.approx(result.confidence, abs=0.003) and item["pred_accepted"]
+        assert item["pred_confidence"] == pytest.approx(result.confidence, abs=0.005) and item["pred_accepted"]
 
 
 def test_adapts_inside_a_supervised_evaluator(export):

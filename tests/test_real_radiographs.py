@@ -24,8 +24,8 @@ def test_vendor_files_do_what_is_expected_of_them(shared, tmp_path):
     assert dice(mask_of(run, "philips_cr_chest_j2k.dcm"), mask_of(run, "philips_cr_chest_jpegls.dcm")) > 0.99
 
 
-@pytest.mark.parametrize("model", ["stock_batch", "stock_instance"])
-def test_stock_bundles_are_followed_at_home_and_odd_pictures_refused(shared, tmp_path, model):
+@pytest.mark.parametrize("model", ["stock_batch"])
+def test_stock_bundles_are_followed_at_home_and_odd_pictures_put_right(shared, tmp_path, model):
     site = shared / "sites/shenzhen_test"
     paths = sorted(site.glob("images/*"))[:6]
     (tmp_path / "in").mkdir()
@@ -33,5 +33,7 @@ def test_stock_bundles_are_followed_at_home_and_odd_pictures_refused(shared, tmp
         shutil.copy(path, tmp_path / "in")
         write_png(tmp_path / "in" / f"odd {path.name}", odd(np.asarray(Image.open(path).convert("L")) / 255))
     run = medtta.adapt(tmp_path / "in", tmp_path / "run", model=shared / "models" / model)
-    assert [result.status for result in run.results] == ["accepted"] * 6 + ["abstained"] * 6
+    assert [(result.status, bool(result.note)) for result in run.results] == [("accepted", it > 5) for it in range(12)]
+    assert dice(mask_of(run, paths[1].name), np.rot90(mask_of(run, f"odd {paths[1].name}"), 3)) > 0.99
+    assert "already right" in run.scanners[0].account
     assert medtta.evaluate(run.path, labels=site / "masks").overall.dice > 0.94

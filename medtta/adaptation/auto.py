@@ -101,7 +101,7 @@ class AutoAdapter(Adapter):
         own_logits.clear()  # Training needs the memory.
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
-        rate = min(2 * (1 - float(self.progress)), 1)  # Later samples must not undo what earlier ones taught.
+        rate = 1 - float(self.progress)  # Later samples must not undo what earlier ones taught.
         fine_tune(self.student, self.optimizer, examples, self.classes, steps, rate, self.generator())
         self.steps += steps
         self.progress.add_(_pace(len(pictures))).clamp_(max=1)
@@ -193,4 +193,4 @@ def _frame(anatomy: Tensor) -> Frame:
 
 def _pace(count: int) -> float:
     """The share of the schedule that a sample takes. No picture is kept, so small samples need more of them in all."""
-    return count / SAMPLE * max(count / SAMPLE, 0.4)
+    return count / SAMPLE * max(count / SAMPLE, 1 / 3)

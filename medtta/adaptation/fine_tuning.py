@@ -12,8 +12,7 @@ from medtta.imaging.augmentation import Augment
 from medtta.imaging.framing import Frame
 from medtta.models.outputs import OutputClasses, main_output
 
-BATCH = 2
-LEARNING_RATE = 1.5e-3
+LEARNING_RATE = 8e-4
 WARM_UP_STEPS = 8
 WARP = 0.25
 
@@ -33,15 +32,15 @@ def fine_tune(
     rate: float,
     generator: torch.Generator,
 ) -> None:
-    """The learning rate is at most `rate` of its peak, and falls to zero over the second half of the steps."""
+    """One picture a step. The learning rate is at most `rate` of its peak, and falls to zero over the second half."""
     augment = Augment(generator.initial_seed())
-    epochs = range(steps * BATCH // len(examples) + 1)
-    order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs]).split(BATCH)
-    for step, chosen in zip(range(steps), order, strict=False):
+    epochs = range(steps // len(examples) + 1)
+    order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs])
+    for step, chosen in enumerate(order[:steps].tolist()):
         taken = max((int(slots["step"]) for slots in islice(optimizer.state.values(), 1)), default=0)
         schedule = min((taken + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * rate * schedule
-        inputs, labels = _augmented([examples[index] for index in chosen.tolist()], classes, augment)
+        inputs, labels = _augmented(examples[chosen], classes, augment)
         with mixed_precision(inputs.device):
             logits = main_output(network(inputs), inputs.shape[-2:])
         optimizer.zero_grad()
@@ -51,10 +50,10 @@ def fine_tune(
     optimizer.zero_grad()
 
 
-def _augmented(examples: Sequence[Example], classes: OutputClasses, augment: Augment) -> tuple[Tensor, Tensor]:
+def _augmented(example: Example, classes: OutputClasses, augment: Augment) -> tuple[Tensor, Tensor]:
     """Only the geometry changes: this scanner's appearance is the thing to learn."""
-    images = torch.cat([frame.cut(image) for image, _, frame in examples])
-    labels = torch.cat([frame.cut(labels) for _, labels, frame in examples])
+    images, labels, frame = example
+    images, labels = frame.cut(images), frame.cut(labels)
     black = images.amin((2, 3), keepdim=True)
     images, labels = augment.geometry(images - black, labels, images.shape[-2:], WARP, mirror=0)
     if not classes.is_sigmoid(labels):  # What comes in from outside is background.

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 
-def dice(first: Any, second: Any, smoothing: float = 1e-9) -> Any:
+def dice(first: Any, second: Any, smoothing: float = 0.0) -> Any:
     """Over the last two axes, of masks or probabilities. Two empty masks agree, and score 1."""
-    return (2 * _area(first * second) + smoothing) / (_area(first) + _area(second) + smoothing)
+    total = _area(first) + _area(second) + smoothing
+    is_empty = total == 0
+    return (2 * _area(first * second) + smoothing + is_empty) / (total + is_empty)
 
 
 def _area(masks: Any) -> Any:

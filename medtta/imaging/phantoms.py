@@ -25,11 +25,14 @@ def chest(seed: int, shape: Shape = (256, 256)) -> tuple[np.ndarray, np.ndarray]
     trunk = soft(np.minimum(width + 0.17 - side, y + 0.93 - 0.22 * side), 0.03)
     body = np.maximum.reduce([trunk, soft(0.24 - side, 0.03), 0.8 * soft(0.17 - np.abs(y + 0.52), 0.04)])
     image = body * (0.8 - 0.2 * side**2 + 0.08 * y)
-    image -= soft(depth, 0.005) * (0.27 + 0.13 * np.tanh(np.maximum(depth, 0) / 0.07)) * (1 - 0.8 * soft(heart, 0.03))
-    image += 0.1 * soft(0.075 - side, 0.01) * (1 + 0.2 * np.cos(42 * y))  # Spine
+    image -= soft(depth, 0.005) * (0.27 + 0.13 * np.tanh(np.maximum(depth, 0) / 0.07)) * (1 - soft(heart, 0.015))
+    image += 0.05 * soft(0.075 - side, 0.015) * (1 + 0.2 * np.cos(42 * y))  # Spine
     image -= 0.14 * soft(0.025 - side, 0.008) * soft(-0.35 - y, 0.05)  # Trachea
     in_cage = soft(wall + 0.04 - side, 0.012) * soft(dome + 0.1 - y, 0.06) * soft(side - 0.08, 0.02)
-    image += 0.07 * in_cage * soft(np.cos(41 * (y - 0.9 * (side - 0.2) ** 2)) - 0.25, 0.2)  # Ribs
+    image += 0.06 * soft(heart, 0.03)
+    image += (
+        0.07 * (1 - 0.7 * soft(heart, 0.03)) * in_cage * soft(np.cos(41 * (y - 0.9 * (side - 0.2) ** 2)) - 0.25, 0.2)
+    )  # Ribs
     image += 0.07 * soft(0.03 - np.abs(wall + 0.025 - side), 0.01) * soft(base + 0.3 - y, 0.1) * soft(y - apex, 0.02)
     image += 0.09 * soft(0.024 - np.abs(y + 0.5 + 0.26 * side), 0.008) * soft(0.32 - np.abs(side - 0.42), 0.02)
     hila = np.exp(-((side - 0.16) ** 2 / 0.03 + (y + 0.05) ** 2 / 0.08))

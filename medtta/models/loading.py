@@ -132,4 +132,5 @@ def _phantoms(steps: Preprocessing) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def _phantom_dice(steps: Preprocessing, network: Upright, classes: OutputClasses) -> float:
     inputs, lungs = _phantoms(steps)
-    return float(dice(classes.lung_logit(network(inputs))[:, 0] > 0, lungs).max())
+    logits = torch.cat([network(one) for one in inputs.split(1)])
+    return float(dice(classes.lung_logit(logits)[:, 0] > 0, lungs).max())

@@ -52,7 +52,7 @@ def output_classes(
 @torch.no_grad()
 def _by_trial(network: Upright, foreground: OutputClasses, trial: Trial) -> OutputClasses:
     inputs, lungs = trial()
-    logits = network(inputs).cpu()
+    logits = torch.cat([network(one) for one in inputs.split(1)]).cpu()
     marked = logits > 0 if foreground.sigmoid else logits == logits.amax(1, keepdim=True)
     inside = {it: float((marked[:, it] & lungs).sum() / marked[:, it].sum().clamp_min(1)) for it in foreground.lungs}
     chosen = [channel for channel, share in inside.items() if share > 0.6]

@@ -146,5 +146,5 @@ def _start(remote: Remote) -> tuple[Worker, ExitStack]:
 def _release(name: str) -> None:
     if name in _workers:
         worker, held = _workers.pop(name)
-        worker.stop.set[Any]()
+        worker.stop.set()
         held.close()

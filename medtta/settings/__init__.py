@@ -60,7 +60,7 @@ class ITTASettings(Section):
 
 
 class AutoSettings(Section):
-    steps: NonNegativeInt = 160
+    steps: NonNegativeInt = 200
 
 
 class ModelSettings(Section):

@@ -10,7 +10,16 @@ from medtta.errors import MedttaError
 from medtta.io.formats import file_format
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.seg import source_uids
-from medtta.io.names import IMAGE_WORD, LABEL_WORD, OTHER_ORGAN, SIDE_WORD, is_generic, is_named_as_label, words
+from medtta.io.names import (
+    IMAGE_WORD,
+    LABEL_WORD,
+    OTHER_ORGAN,
+    SIDE_WORD,
+    SPLIT_WORD,
+    is_generic,
+    is_named_as_label,
+    words,
+)
 from medtta.io.walk import walk
 
 _FILE_SUFFIX = re.compile(
@@ -54,7 +63,8 @@ class _Name:
         stem = _bare(_bare(name))
         generic = [it for it in folders if is_generic(it) or OTHER_ORGAN.search(it.casefold())]
         tags = words(" ".join([*generic, *(found[0] for found in _NAME_TAG.finditer(stem))]))
-        telling = tuple(folder.casefold() for folder in folders if folder not in generic)
+        splits = {folder: " ".join(filter(SPLIT_WORD.fullmatch, words(folder))) for folder in generic}
+        telling = tuple(filter(None, (splits.get(folder, folder.casefold()) for folder in folders)))
         return cls(path, telling, stem, _NAME_TAG.sub("", stem), frozenset(tags))
 
     def has(self, pattern: re.Pattern) -> bool:
