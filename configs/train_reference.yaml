@@ -1,4 +1,4 @@
-# The shipped network's recipe. docs/model-card.md gives the commands; train_default.yaml explains the other settings.
+# The shipped network's first stage. docs/model-card.md gives the commands; train_default.yaml explains the other settings.
 network:
   _target_: medtta.TIGUNetPlusPlus
   encoder: convnext_atto

@@ -96,7 +96,7 @@ def test_a_film_or_two_a_day_ends_as_well_as_one_run(source, anatomy):
 
 def test_a_change_of_processing_is_noticed_and_fitted_again(source, anatomy):
     def changed(images):
-        return unit_range(images + 0.35 * (torch.arange(64) % 4 < 2))  # A grid's lines
+        return images**9
 
     adapter = fitted(source, elsewhere(IMAGES[SEEN]), anatomy[SEEN], steps=60)
     steps = int(adapter.steps)

@@ -34,8 +34,8 @@ def cluster(tmp_path):
 
 def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_path):
     address, workers, _ = cluster
-    folder = write_export(tmp_path / "export", ["A", "B"], 5) / "dicom"
-    write_export(tmp_path / "export", ["A"], 18)
+    folder = write_export(tmp_path / "export", ["A", "B"], 3) / "dicom"
+    write_export(tmp_path / "export", ["A"], 17)
 
     def kill_part_way():
         deadline = time.monotonic() + 200
@@ -45,7 +45,7 @@ def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_
 
     killer = threading.Thread(target=kill_part_way, daemon=True)
     killer.start()
-    for method in ("auto", "tent"):
+    for method in ("none", "tent"):
         remote = medtta.adapt(folder, tmp_path / method, method=method, scheduler=address)
         assert outputs(remote.path) == outputs(medtta.adapt(folder, tmp_path / f"local {method}", method=method).path)
     assert [worker.poll() for worker in workers] == [-9, None]

@@ -8,6 +8,8 @@ from helpers import by_file, dice, mask_of, rows, write_png
 from PIL import Image
 
 import medtta
+from medtta.anatomy.reference import load_reference
+from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
 
 
 def test_vendor_files_do_what_is_expected_of_them(shared, tmp_path):
@@ -37,3 +39,19 @@ def test_stock_bundles_are_followed_at_home_and_odd_pictures_put_right(shared, t
     assert dice(mask_of(run, paths[1].name), np.rot90(mask_of(run, f"odd {paths[1].name}"), 3)) > 0.99
     assert "already right" in run.scanners[0].account
     assert medtta.evaluate(run.path, labels=site / "masks").overall.dice > 0.94
+
+
+@pytest.mark.parametrize("site", ["guangzhou", "hannover"])
+def test_children_and_adults_each_have_both_conventions(shared, site):
+    """Scores can't show this, since these sites leave the heart unscored."""
+    for path in sorted((shared / "sites" / site).glob("images/*"))[:4]:
+        found = load_reference().examine(medtta.LoadRadiograph()(path).as_tensor()).logits > 0
+        assert found[LUNG][found[HEART]].float().mean() < 0.15 < found[WHOLE_LUNG][found[HEART]].float().mean()
+        assert found[HEART].sum() > 0.15 * found[LUNG].sum()
+
+
+def test_real_slices_and_other_parts_are_never_accepted(shared, tmp_path):
+    (tmp_path / "in").mkdir()
+    for path in shared.glob("not_frontal/[clm]*0[0-5].jpg"):
+        shutil.copy(path, tmp_path / "in")
+    assert medtta.adapt(tmp_path / "in", tmp_path / "run").counts["abstained"] == 24

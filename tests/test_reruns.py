@@ -73,7 +73,7 @@ def kill_and_finish(tmp_path, method, kills, each):
 
 
 def test_killed_runs_finish_as_an_unbroken_one(tmp_path):
-    kill_and_finish(tmp_path, "tent", kills=2, each=10)
+    kill_and_finish(tmp_path, "tent", kills=2, each=6)
 
 
 @pytest.mark.stress

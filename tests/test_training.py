@@ -70,7 +70,7 @@ def test_a_radiograph_without_a_label_is_an_error(export, tmp_path):
 
 
 def test_the_committed_recipes_load():
-    assert {Recipe.load(path).size for path in ROOT.glob("configs/train_*.yaml")} == {128, 224, 256}
+    assert {Recipe.load(path).size for path in ROOT.glob("configs/train_*.yaml")} == {128, 160, 224, 256}
 
 
 def test_several_classes_partly_labelled_sets_and_a_teacher(tmp_path, cli):
@@ -90,6 +90,10 @@ def test_several_classes_partly_labelled_sets_and_a_teacher(tmp_path, cli):
     ]
     recipe = RECIPE | {"classes": {"right lung": 1, "left lung": 1}, "sets": sets, "epochs": 20, "itta_epochs": 0}
     medtta.train(recipe, data=tmp_path, out=tmp_path / "teacher")
+
+    again = recipe | {"start": str(tmp_path / "teacher"), "epochs": 1, "learning_rate": 1e-5}
+    again["sets"] = [sets[0], {"images": "bare/images", "teachers": [str(tmp_path / "teacher")]}]
+    assert medtta.train(again, data=tmp_path, out=tmp_path / "again").chosen.dice > 0.8
 
     recipe["sets"] = [sets[0] | {"repeats": 0.01}, {"images": "bare/images", "repeats": 2}]
     recipe["network"] = RECIPE["network"] | {"out_channels": 3}

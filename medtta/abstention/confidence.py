@@ -10,8 +10,8 @@ class Weights(NamedTuple):
     """Of the reference's own expected error, 1 - Dice."""
 
     floor: float = 0.0
-    instability: float = 0.457
-    doubt: float = 0.185
+    instability: float = 0.454
+    doubt: float = 0.169
 
 
 def expected_error(disagreement: float, instability: float, doubt: float, weights: Weights = Weights()) -> float:  # noqa: B008

@@ -9,7 +9,7 @@ WINDOW = 12
 """Running means follow about this many of the latest pictures."""
 LUNG_LIKE = 0.8
 """A model segments lungs if it reaches this Dice on a quarter of a sample. One lung alone scores about 0.7."""
-BEHIND_HEART = 0.8
+BEHIND_HEART = 0.5
 """A model that means to include the area behind the heart covers nearly all of it. One that spills covers less."""
 DRIFT = 0.03
 """A finished fit is begun again once new pictures agree this much less than those that it learned from."""

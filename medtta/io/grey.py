@@ -30,11 +30,16 @@ def displayed(dataset: Dataset, min_side: int | None, inverted: bool | None) -> 
     hidden = _padding(dataset, values) | _shuttered(dataset) if has_hidden_pixels else None
     exposed = values if hidden is None or hidden.all() else values[~hidden]
     low, high = _display_range(exposed, dataset)
-    if low > exposed.min() or high < exposed.max():
-        values = values.clip(low, high)
-    curve = _display_curve(
-        dataset, sampled(exposed), low, high, _is_inverted(dataset) if inverted is None else inverted
-    )
+    modality, sample = _modality(dataset, (low + high) / 2), sampled(exposed)
+    offered = _vois(dataset, modality(np.array((low + high) / 2)))
+    if voi := next((it for it in offered if _shows(it, modality, sample, dataset)), None):
+        low, high = int(exposed.min()), int(exposed.max())
+    else:
+        values, voi = values.clip(low, high), _full_range(dataset, modality, low, high)
+    is_inverted = _is_inverted(dataset) if inverted is None else inverted
+
+    def curve(stored: np.ndarray) -> np.ndarray:
+        return 1 - voi(modality(stored)) if is_inverted else voi(modality(stored))
 
     factor = shrink_factor(values.shape, min_side)
     if hidden is None and _is_straight(curve, low, high):
@@ -70,17 +75,10 @@ def _display_range(exposed: np.ndarray, dataset: Dataset) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def _display_curve(dataset: Dataset, sample: np.ndarray, low: int, high: int, inverted: bool) -> Curve:
-    modality = _modality(dataset, (low + high) / 2)
-    usable = (
-        it for it in _vois(dataset, modality(np.array((low + high) / 2))) if _shows(it, modality, sample, dataset)
-    )
-    voi = next(usable, None)
-    if voi is None:
-        as_stored = dataset.BitsStored == 8 and 0 <= low <= high <= 255
-        levels = modality(np.linspace(*((0, 255) if as_stored else (low, high)), 4096))
-        voi = _ramp(levels.min(), levels.max())
-    return lambda values: 1 - voi(modality(values)) if inverted else voi(modality(values))
+def _full_range(dataset: Dataset, modality: Curve, low: int, high: int) -> Curve:
+    as_stored = dataset.BitsStored == 8 and 0 <= low <= high <= 255
+    levels = modality(np.linspace(*((0, 255) if as_stored else (low, high)), 4096))
+    return _ramp(levels.min(), levels.max())
 
 
 def _shows(voi: Curve, modality: Curve, sample: np.ndarray, dataset: Dataset) -> bool:

@@ -74,10 +74,10 @@ def load_model(
 def value_range_notes(model: Model) -> list[str]:
     """Says so if the model finds no lungs in phantoms, and does find them under another `model.value_range`."""
     steps, fit = model.preprocessing, partial(_phantom_dice, network=model.network, classes=model.classes)
-    if model.is_shipped or fit(steps) > 0.5:
+    if model.is_shipped or fit(steps) > 0.6:
         return []
     fits = {other: fit(steps.with_value_range(other)) for other in USUAL_RANGES if other != steps.value_range}
-    if fits[best := max(fits, key=fits.__getitem__)] < 0.7:
+    if fits[best := max(fits, key=fits.__getitem__)] < 0.8:
         return []
     (black, white), (best_black, best_white) = steps.value_range, best
     return [

@@ -22,6 +22,8 @@ class TrainingSet(Section):
 
     images: str
     labels: dict[str, ClassLabels] = Field(default={})
+    teachers: list[str] = Field(default=[])
+    """Bundles that label, in turn, those of their classes that are still unlabelled."""
     repeats: PositiveFloat = 1.0
     """How often each radiograph is shown in an epoch, on average."""
 
@@ -31,6 +33,7 @@ class Recipe(Section):
 
     network: dict[str, Any] = Field(default={"_target_": "medtta.TIGUNetPlusPlus"})
     pretrained: str | None = None
+    start: str | None = None
     classes: dict[str, PositiveFloat] = Field(default={"lung": 1.0}, min_length=1)
     sets: list[TrainingSet] = Field(default=[])
     guide: bool = True

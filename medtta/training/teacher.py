@@ -17,15 +17,15 @@ from medtta.training.losses import class_logits
 def add_pseudo_labels(examples: Examples, teacher: Path, classes: Sequence[str], device: torch.device) -> None:
     """Fill unlabelled pixels with the teacher's probabilities, averaged over each picture and its mirror image."""
     known = [name for name in read_bundle(teacher, trusted=False).channel_names if name != "background"]
-    if known != list(classes):
+    if not known or not set(known) <= set(classes):
         raise MedttaError(f"the teacher {teacher} has the classes {known}, but the recipe has {list(classes)}")
-    model = load_model(teacher)
+    model, channels = load_model(teacher), [classes.index(name) for name in known]
     network = model.network.to(device)
     for image, labels in zip(examples.images, examples.labels, strict=True):
-        if not labels.isnan().any():
+        if not (unlabelled := labels[channels].isnan()).any():
             continue
         picture = model.preprocessing(255 * image[0].numpy())[0].to(device)
-        plain, mirrored = class_logits(network(torch.stack([picture, picture.flip(-1)])), len(classes)).sigmoid()
-        probabilities = (plain + mirrored[mirror_order(classes)].flip(-1)) / 2
+        plain, mirrored = class_logits(network(torch.stack([picture, picture.flip(-1)])), len(known)).sigmoid()
+        probabilities = (plain + mirrored[mirror_order(known)].flip(-1)) / 2
         probabilities = F.interpolate(probabilities[None], labels.shape[-2:], mode="bilinear")[0]
-        labels.copy_(torch.where(labels.isnan(), probabilities.to(labels), labels))
+        labels[channels] = torch.where(unlabelled, probabilities.to(labels), labels[channels])

@@ -16,6 +16,7 @@ from medtta.devices import choose_device
 from medtta.errors import MedttaError, one_line
 from medtta.io.atomic import write_atomically
 from medtta.io.tables import table_text
+from medtta.models.bundle import Bundle, read_bundle
 from medtta.models.loading import load_model
 from medtta.models.outputs import main_output
 from medtta.store.folders import claim_folder
@@ -57,15 +58,18 @@ def train(
     Args:
         images, labels: radiographs and their lung masks, for a recipe that lists no sets.
         data: the folder that holds the sets which the recipe lists.
-        teacher: a bundle with the recipe's classes, which labels whatever the sets leave unlabelled.
+        teacher: a bundle that labels whatever the sets leave unlabelled of its classes.
         val_images, val_labels: what the best epoch is chosen on. Without them, a share of each labelled set.
     """
     recipe, out, where = Recipe.load(config), Path(out), choose_device(device)
     sets, given_validation = _sets(recipe, images, labels, data), _lung_set(recipe, val_images, val_labels)
-    if not teacher and (unlabelled := [each.images for each in sets if not each.labels]):
+    if not teacher and (unlabelled := [each.images for each in sets if not (each.labels or each.teachers)]):
         raise MedttaError(f"the set {unlabelled[0]} has no labels, so it needs a teacher")
     network, channels = _build(recipe)
-    training, validation = _load(recipe, sets, given_validation, Path(data or ""))
+    start = read_bundle(Path(recipe.start), trusted=False) if recipe.start else None
+    if start:
+        _start_from(start, network)
+    training, validation = _load(recipe, sets, given_validation, Path(data or ""), where)
     identity = {
         "format_version": 1,
         "recipe": recipe.model_dump(),
@@ -78,6 +82,8 @@ def train(
         if teacher:
             add_pseudo_labels(training, Path(teacher), list(recipe.classes), where)
         trainer = Trainer(network, recipe, where)
+        if start and start.learned_loss:
+            trainer.learned.load_state_dict(start.learned_loss.state_dict())
         for epoch in trainer.run(training, validation, out / "checkpoint.pt"):
             on_epoch(epoch)
         Ledger(out).write("history.csv", table_text(list(vars(trainer.chosen())), map(vars, trainer.history)))
@@ -106,7 +112,9 @@ def _lung_set(recipe: Recipe, images: Folder, labels: Folder) -> TrainingSet | N
     return TrainingSet(images=str(Path(images).absolute()), labels={first_class: masks})
 
 
-def _load(recipe: Recipe, sets: list[TrainingSet], given: TrainingSet | None, data: Path) -> tuple[Examples, Examples]:
+def _load(
+    recipe: Recipe, sets: list[TrainingSet], given: TrainingSet | None, data: Path, device: torch.device
+) -> tuple[Examples, Examples]:
     classes, side = list(recipe.classes), round(HEADROOM * recipe.size)
     training, validation = [], [load_set(given, data, classes, side)] if given else []
     for described in sets:
@@ -114,6 +122,8 @@ def _load(recipe: Recipe, sets: list[TrainingSet], given: TrainingSet | None, da
         if described.labels and not given:
             examples, held_out = hold_out(examples, recipe.validation_share, recipe.seed)
             validation.append(held_out)
+        for teacher in described.teachers:
+            add_pseudo_labels(examples, Path(teacher), classes, device)
         training.append(examples)
     return joined(training), joined(validation)
 
@@ -153,6 +163,13 @@ def _build(recipe: Recipe) -> tuple[nn.Module, int]:
     if recipe.pretrained:
         _load_pretrained(network, recipe.pretrained)
     return network, channels
+
+
+def _start_from(bundle: Bundle, network: nn.Module) -> None:
+    try:
+        network.load_state_dict(bundle.network.state_dict())
+    except RuntimeError as error:
+        raise MedttaError(f"the weights of `start` don't fit the recipe's network: {one_line(error)}") from None
 
 
 def _load_pretrained(network: nn.Module, source: str) -> None:

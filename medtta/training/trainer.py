@@ -81,7 +81,9 @@ class Trainer:
         new, pretrained = list[Tensor](), list[Tensor]()
         for name, weight in self.network.named_parameters():
             if weight.requires_grad:
-                (pretrained if self.recipe.pretrained and name.startswith("encoder.") else new).append(weight)
+                (
+                    pretrained if (self.recipe.pretrained or self.recipe.start) and name.startswith("encoder.") else new
+                ).append(weight)
         return [{"params": group} for group in (new, pretrained) if group]
 
     def _train(self, number: int, examples: Examples) -> float:
