@@ -95,7 +95,7 @@ class Reference:
         exposed = part.cut(picture)[None]
         features, logits = self._segment(exposed)
         with mixed_precision(self.device, enabled=False):
-            chances = self.head(pool_features(features))[0].softmax(0).tolist()
+            chances = self.head(pool_features(features))[0].tolist()
         view = View(chances if picture.amax() > picture.amin() else ())
         return Findings(view, part.restore(logits[0]), partial(self._second_view, exposed, logits, part))
 

@@ -11,10 +11,11 @@ from torch.nn import functional as F
 from medtta.imaging.turns import Turn
 from medtta.networks.convnext import ATTO_WIDTHS
 
-SURE = 0.5
+SURE = 0.7
 VERY_SURE = 0.95
 """To overrule a header, or to put a picture right."""
 GRID = 4
+MEMBERS = 5
 
 _TURNS = {
     Turn(): "",
@@ -73,23 +74,30 @@ class View:
 
 
 class ViewHead(nn.Module):
+    """An ensemble. Its members agree on what they were trained on, and differ on much that they have never seen."""
+
     def __init__(self) -> None:
         super().__init__()
-        channels = sum(ATTO_WIDTHS[1:])
-        self.layers = nn.Sequential(
-            nn.BatchNorm2d(channels),
-            nn.Dropout2d(0.1),
-            nn.Conv2d(channels, 48, 1),
-            nn.GELU(),
-            nn.Flatten(),
-            nn.Dropout(0.2),
-            nn.Linear(48 * GRID**2, 96),
-            nn.GELU(),
-            nn.Linear(96, len(POSES) + 1),
-        )
+        self.members = nn.ModuleList(_member() for _ in range(MEMBERS))
 
     def forward(self, pooled: Tensor) -> Tensor:
-        return self.layers(pooled)
+        """The probabilities of a frontal chest in each of `POSES`, and of anything else."""
+        return torch.stack([member(pooled).softmax(1) for member in self.members]).mean(0)
+
+
+def _member() -> nn.Module:
+    channels = sum(ATTO_WIDTHS[1:])
+    return nn.Sequential(
+        nn.BatchNorm2d(channels),
+        nn.Dropout2d(0.1),
+        nn.Conv2d(channels, 32, 1),
+        nn.GELU(),
+        nn.Flatten(),
+        nn.Dropout(0.2),
+        nn.Linear(32 * GRID**2, 64),
+        nn.GELU(),
+        nn.Linear(64, len(POSES) + 1),
+    )
 
 
 def pool_features(features: Sequence[Tensor]) -> Tensor:

@@ -1,6 +1,7 @@
-"""Drawn pictures of what is not a frontal chest, to train the view check on. None comes from a person."""
+"""Drawn pictures of what is not a frontal chest, to train the view check on."""
 
 import numpy as np
+from scipy import ndimage
 
 from medtta.imaging.phantoms import Shape, canvas, exposed, soft, texture
 
@@ -45,6 +46,26 @@ def coronal_ct(seed: int, lungs: np.ndarray) -> np.ndarray:
     )
     body += 0.2 * soft(0.09 - np.abs(x), 0.006) * soft(np.cos(40 * y) + 0.6, 0.1) * rng.integers(2)
     return exposed(rng, with_ct_lungs(rng, body, lungs, tissue))
+
+
+def as_coronal_ct(seed: int, radiograph: np.ndarray, lungs: np.ndarray) -> np.ndarray:
+    """A slice with a radiograph's own build: flat soft tissue, the ribs as dots along the lungs, and a sharp spine."""
+    rng, shape = np.random.default_rng(seed), (lungs.shape[0], lungs.shape[1])
+    y, x = np.meshgrid(np.linspace(-1, 1, shape[0]), np.linspace(-1, 1, shape[1]), indexing="ij")
+    outside = ndimage.distance_transform_edt(lungs < 0.5) / shape[0]
+    coarse, tissue = ndimage.gaussian_filter(radiograph, 3), rng.uniform(0.65, 0.92)
+    body = np.maximum(soft(coarse - rng.uniform(-0.1, 0.3), 0.01), soft(rng.uniform(0.05, 0.2) - outside, 0.003))
+    muscles = rng.uniform(0.01, 0.05) * np.tanh(4 * texture(rng, shape, 0.025) + 4 - 60 * outside)
+    image = tissue + muscles + rng.uniform(0, 1) * (radiograph - ndimage.gaussian_filter(radiograph, 8))
+
+    middle = (x * lungs).sum() / max(lungs.sum(), 1)
+    flank = np.abs(x - middle) > 0.6 * np.abs((x - middle) * (lungs > 0.5)).max() * (1 + np.minimum(y, 0))
+    ribs = soft(0.011 - np.abs(outside - 0.02), 0.002) * soft(np.cos(rng.uniform(30, 45) * y) - 0.2, 0.1) * flank
+    spine = soft(rng.uniform(0.06, 0.1) - np.abs(x - middle), 0.004) * soft(np.cos(48 * y) + 0.8, 0.1)
+    shoulders = soft(0.12 - np.abs(texture(rng, shape, 0.06)), 0.02) * (outside > 0.07) * (y < -0.1)
+    image += rng.uniform(0.08, 0.3) * np.maximum.reduce([ribs, spine * rng.integers(2), shoulders])
+    image = with_ct_lungs(rng, image * body + rng.uniform(0, 0.25) * (1 - body), soft(lungs - 0.5, 0.05), tissue)
+    return exposed(rng, ndimage.gaussian_filter(image, rng.uniform(0, 0.8)))
 
 
 def mammogram(seed: int, shape: Shape = (256, 256)) -> np.ndarray:

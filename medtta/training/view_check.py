@@ -13,18 +13,36 @@ from medtta.anatomy.view_check import POSES, ViewHead, pool_features
 from medtta.imaging import other_views, phantoms
 from medtta.imaging.augmentation import Augment
 from medtta.imaging.ranges import unit_range
-from medtta.networks.reference import LUNG, ReferenceNetwork
+from medtta.networks.reference import LUNG, WHOLE_LUNG, ReferenceNetwork
 from medtta.networks.tig_unet import TIGUNetPlusPlus
 
 ROUNDS = 330
 """Each makes 24 pictures."""
-EPOCHS = 30
+CORONAL_SLICES = 720
+EPOCHS = 10
 OTHER = len(POSES)
 
 
 def train_view_head(network: ReferenceNetwork, chests: Tensor) -> ViewHead:
     """From (N, 1, H, W) frontal chests, which need no labels."""
-    return fit_head(*make_examples(network, chests, ROUNDS))
+    features, classes = make_examples(network, chests, ROUNDS)
+    slices = coronal_slices(network, chests)
+    return fit_head(torch.cat([features, slices]), torch.cat([classes, torch.full((len(slices),), OTHER)]))
+
+
+@torch.no_grad()
+def coronal_slices(network: ReferenceNetwork, chests: Tensor) -> Tensor:
+    """Pooled features of what is most like a frontal chest, and so needs examples of its own."""
+    augment, rng, features = Augment(1), np.random.default_rng(1), []
+    for seed in range(0, CORONAL_SLICES, 4):
+        chest = F.adaptive_avg_pool2d(chests[rng.integers(len(chests), size=1)], SIZE)
+        found = TIGUNetPlusPlus.forward(network, reference_input(chest))[0].sigmoid().numpy()
+        lungs = [found[LUNG], found[WHOLE_LUNG]] * 2  # A slice may pass through the heart, or behind it.
+        drawn = [other_views.as_coronal_ct(seed + index, chest[0, 0].numpy(), it) for index, it in enumerate(lungs)]
+        pictures = torch.stack([*map(_as_tensor, drawn)])
+        pictures = augment.geometry(pictures, pictures[:, :0], SIZE, strength=rng.uniform(0, 0.8))[0]
+        features.append(pool_features(network.encode(reference_input(pictures))))
+    return torch.cat(features)
 
 
 @torch.no_grad()
@@ -42,14 +60,16 @@ def make_examples(network: ReferenceNetwork, chests: Tensor, rounds: int, seed: 
 def fit_head(features: Tensor, classes: Tensor) -> ViewHead:
     torch.manual_seed(0)
     head, batches = ViewHead(), len(features) // 128
-    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.1)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=EPOCHS * batches)
-    for _ in range(EPOCHS):
-        for batch in torch.randperm(len(features)).tensor_split(batches):
-            optimizer.zero_grad()
-            F.cross_entropy(head(features[batch]), classes[batch], label_smoothing=0.003).backward()
-            optimizer.step()
-            schedule.step()
+    features = features.contiguous(memory_format=torch.channels_last)
+    for member in head.members:
+        optimizer = torch.optim.AdamW(member.parameters(), weight_decay=0.1, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=EPOCHS * batches)
+        for _ in range(EPOCHS):
+            for batch in torch.randperm(len(features)).tensor_split(batches):
+                optimizer.zero_grad()
+                F.cross_entropy(member(features[batch]), classes[batch], label_smoothing=0.003).backward()
+                optimizer.step()
+                schedule.step()
     return head.eval()
 
 
