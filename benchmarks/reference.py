@@ -9,7 +9,6 @@ from common import SITES, Bench, row
 from torch.nn import functional as F
 
 import medtta
-from medtta.anatomy.completeness import missing_parts
 from medtta.anatomy.reference import load_reference
 from medtta.imaging.dice import dice
 from medtta.io.labels.reading import read_mask
@@ -59,7 +58,7 @@ def cut_off(bench: Bench) -> None:
                 picture = torch.from_numpy(crop.copy())[None]
                 findings = load_reference().examine(picture)
                 flagged[name, "refused"] += bool(findings.refusal)
-                flagged[name, "named"] += bool(not findings.refusal and missing_parts(findings.lungs, picture))
+                flagged[name, "named"] += bool(not findings.refusal and findings.cut_off)
     for (name, how), count in flagged.items():
         row(name, how, count, f"of {CROPPED_FILMS * len(SITES)}")
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from medtta.abstention.confidence import expected_dice
 from medtta.abstention.evidence import Evidence, gather_evidence
 from medtta.abstention.reasons import doubts, implausibilities
-from medtta.anatomy.completeness import missing_parts
 from medtta.anatomy.reference import Findings
 
 IMPLAUSIBLE = 0.5
@@ -27,26 +26,25 @@ class Verdict:
     """What speaks against the mask, whatever the threshold."""
 
 
-def judge(lung_logit: Tensor, picture: Tensor, findings: Findings, threshold: float) -> Verdict:
+def judge(lung_logit: Tensor, findings: Findings, threshold: float) -> Verdict:
     """On a (1, H, W) logit that covers the upright picture."""
     evidence = gather_evidence(lung_logit, findings)
-    confidence, faults = _assess(evidence, picture, findings)
+    confidence, faults = _assess(evidence, findings)
     against = faults or doubts(evidence)
     accepted, text = confidence >= threshold, "; ".join(against)
     reason = "" if accepted else reason_for(text, confidence, threshold)
     return Verdict(accepted, confidence, reason, evidence.mean_entropy, evidence.reliable_ratio, text)
 
 
-def confidence_of(lung_logit: Tensor, picture: Tensor, findings: Findings) -> float:
-    return _assess(gather_evidence(lung_logit, findings), picture, findings)[0]
+def confidence_of(lung_logit: Tensor, findings: Findings) -> float:
+    return _assess(gather_evidence(lung_logit, findings), findings)[0]
 
 
-def _assess(evidence: Evidence, picture: Tensor, findings: Findings) -> tuple[float, list[str]]:
+def _assess(evidence: Evidence, findings: Findings) -> tuple[float, list[str]]:
     """The confidence, and whatever rules the mask out."""
     if findings.refusal:
         return 0.0, [findings.refusal]
-    cut_off = missing_parts(findings.lungs, picture)
-    faults = [*filter(None, [cut_off]), *implausibilities(evidence)]
+    faults = [*filter(None, [findings.cut_off]), *implausibilities(evidence)]
     return round(min(expected_dice(evidence), IMPLAUSIBLE if faults else 1), 6), faults
 
 

@@ -101,7 +101,7 @@ class AutoAdapter(Adapter):
         own_logits.clear()  # Training needs the memory.
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
-        rate = 1 - float(self.progress)  # Later samples must not undo what earlier ones taught.
+        rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
         fine_tune(self.student, self.optimizer, examples, self.classes, steps, rate, self.generator())
         self.steps += steps
         self.progress.add_(_pace(len(pictures))).clamp_(max=1)

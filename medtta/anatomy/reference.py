@@ -7,12 +7,12 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from medtta.anatomy.completeness import missing_parts
 from medtta.anatomy.post_processing import two_lungs
 from medtta.anatomy.view_check import View, ViewHead, pool_features
 from medtta.devices import mixed_precision
@@ -36,6 +36,7 @@ _MIRRORED_CLASSES = [LUNG, LEFT, RIGHT, HEART, WHOLE_LUNG]
 class Findings:
     """What the reference sees in one picture. Logits are (classes, H, W), on the CPU, and cover the picture."""
 
+    picture: Tensor
     view: View
     first_view: Tensor
     look_again: Callable[[], Tensor]
@@ -50,8 +51,9 @@ class Findings:
         return (self.first_view + self.second_view) / 2
 
     @cached_property
-    def lungs(self) -> np.ndarray:
-        return two_lungs(self.logits[LUNG] > 0).numpy()
+    def cut_off(self) -> str:
+        """Which parts of the lungs lie beyond the picture's edge; empty if none."""
+        return missing_parts(two_lungs(self.logits[LUNG] > 0).numpy(), self.picture)
 
     @property
     def refusal(self) -> str:
@@ -97,7 +99,7 @@ class Reference:
         with mixed_precision(self.device, enabled=False):
             chances = self.head(pool_features(features))[0].tolist()
         view = View(chances if picture.amax() > picture.amin() else ())
-        return Findings(view, part.restore(logits[0]), partial(self._second_view, exposed, logits, part))
+        return Findings(picture, view, part.restore(logits[0]), partial(self._second_view, exposed, logits, part))
 
     @torch.no_grad()
     def _second_view(self, exposed: Tensor, first: Tensor, part: FieldOfView) -> Tensor:

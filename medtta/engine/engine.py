@@ -76,7 +76,8 @@ class Engine:
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
         self.adapter = make_adapter(network, classes, settings, reference)
-        self.source = Adapter(network, classes=classes)
+        keeps_source = type(self.adapter) in (Adapter, AutoAdapter)
+        self._source = self.adapter if keeps_source else Adapter(network, classes=classes)
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
 
@@ -150,21 +151,25 @@ class Engine:
         images = torch.stack([case.image for case in cases])
         if not isinstance(self.adapter, AutoAdapter):
             adapted, may_differ = self.adapter.predict(images), type(self.adapter) is not Adapter
-            return adapted, self.source.predict(images) if with_source and may_differ else adapted
-        unadapted = self.source.predict(images)
+            return adapted, self._unadapted(images) if with_source and may_differ else adapted
+        unadapted = self._unadapted(images)
         adapted = self.adapter.predict(images, torch.stack([_anatomy(case) for case in cases]), unadapted)
         refused = [index for index, case in enumerate(cases) if case.findings.refusal]
         adapted[refused] = unadapted[refused]  # There is no chest to frame.
         return adapted, unadapted
+
+    @torch.no_grad()
+    def _unadapted(self, images: Tensor) -> Tensor:
+        return self._source.forward(images)
 
     def _judge(self, case: Case, logits: Tensor, source_logits: Tensor, threshold: float) -> Segmentation | Unreadable:
         lung_logits = self.classes.lung_logit(torch.stack([logits, source_logits])).cpu()
         after, before = put_back(lung_logits, case.placement, case.picture.shape[-2:])
         if after.isnan().any():
             return Unreadable("the model's output is not a number")
-        verdict, before = judge(after, case.picture, case.findings, threshold), before.nan_to_num(-1)
+        verdict, before = judge(after, case.findings, threshold), before.nan_to_num(-1)
         is_same = torch.equal(after, before)
-        confidence_before = verdict.confidence if is_same else confidence_of(before, case.picture, case.findings)
+        confidence_before = verdict.confidence if is_same else confidence_of(before, case.findings)
         return Segmentation(after, verdict, before, confidence_before)
 
     def _new(self, cases: Sequence[Case]) -> list[Case]:
@@ -191,7 +196,7 @@ class Engine:
         """A picture of a size that the network fails on gets its error when it is segmented, and stops no other."""
         if image.shape not in self._takes_shape:
             try:
-                self.source.predict(image[None])
+                self._unadapted(image[None])
                 self._takes_shape[image.shape] = True
             except (RuntimeError, ValueError) as error:
                 if is_out_of_memory(error):

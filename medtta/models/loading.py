@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -94,12 +94,18 @@ def _as_bundle(model: ModelSource, preprocessing: Step | None, trusted: bool) ->
     if preprocessing is not None:
         raise MedttaError("`preprocessing` goes with a module; a bundle brings its own")
     if (name := str(model or "default")) in SHIPPED:
-        bundle = read_bundle(WEIGHTS / "default", trusted=False)
+        bundle = copy.deepcopy(_shipped_bundle())
         bundle.network.readout = SHIPPED[name]  # type: ignore[assignment]
         return name, replace(bundle, channel_names=READOUTS[SHIPPED[name]])
     if not (folder := Path(name).resolve()).is_dir():
         raise MedttaError(f"the model {model} is neither a bundle's folder nor one of: {', '.join(SHIPPED)}")
     return folder.name, read_bundle(folder, trusted)
+
+
+@cache
+def _shipped_bundle() -> Bundle:
+    with torch.inference_mode(False):
+        return read_bundle(WEIGHTS / "default", trusted=False)
 
 
 def _try_on_phantom(

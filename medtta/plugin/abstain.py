@@ -62,7 +62,7 @@ class Abstain(Transform):
         (columns_first,) = each_image(prediction, "columns_first", columns_first, batched=False)
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         picture = turn.undo(plain(image))[:1].detach().float().cpu()
-        verdict = judge(turn.undo(logit), picture, self._reference(image.device).examine(picture), self.threshold)
+        verdict = judge(turn.undo(logit), self._reference(image.device).examine(picture), self.threshold)
         stated = {name: value for name, value in vars(verdict).items() if name != "doubts"}
         return stated | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
 
