@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/medtta demo
 
 test: .venv/tools
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -58,7 +58,7 @@ def cut_off(bench: Bench) -> None:
                 picture = torch.from_numpy(crop.copy())[None]
                 findings = load_reference().examine(picture)
                 flagged[name, "refused"] += bool(findings.refusal)
-                flagged[name, "named"] += bool(not findings.refusal and findings.cut_off)
+                flagged[name, "named"] += bool(not findings.refusal and "cuts off" in str(findings.unseen_parts))
     for (name, how), count in flagged.items():
         row(name, how, count, f"of {CROPPED_FILMS * len(SITES)}")
 

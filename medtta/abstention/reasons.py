@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from medtta.abstention.evidence import Evidence, count_lungs
-from medtta.imaging.sides import split_sides, two_largest
+from medtta.imaging.sides import between, split_sides, two_largest
 
 NOTICEABLE = 0.02
 """The share of the lungs' area that a patch must have to be named."""
@@ -37,7 +37,11 @@ def doubts(evidence: Evidence) -> list[str]:
     if (patch := _largest_patch(reference & ~mask, reference)) is not None:
         found.append(f"the reference finds lung that the mask misses, at the {_place(patch, sides)}")
     if (patch := _largest_patch(mask & ~reference, reference)) is not None:
-        where = "between the lungs" if _is_between(patch, sides) else f"beside the {_place(patch, sides)}"
+        where = (
+            "between the lungs"
+            if between(*sides.values())[patch].mean() > 0.5
+            else f"beside the {_place(patch, sides)}"
+        )
         found.append(f"the reference finds no lung in part of the mask, {where}")
     if (patch := _largest_patch(evidence.disputed, reference)) is not None:
         found.append(f"the outline is uncertain along the {_place(patch, sides)}")
@@ -67,9 +71,3 @@ def _place(patch: np.ndarray, sides: dict[str, np.ndarray]) -> str:
     rows = np.nonzero(patch & ((right < left) == (side == "right")))[0]
     shares = np.bincount(np.clip(3 * (rows - top) // (bottom - top + 1), 0, 2), minlength=3) / len(rows)
     return f"{side} {ZONES[shares.argmax()]}" if shares.max() > 0.5 else f"{side} lung"
-
-
-def _is_between(patch: np.ndarray, sides: dict[str, np.ndarray]) -> bool:
-    after_right = np.maximum.accumulate(sides["right"], 1)
-    before_left = np.maximum.accumulate(sides["left"][:, ::-1], 1)[:, ::-1]
-    return bool((after_right & before_left)[patch].mean() > 0.5)

@@ -44,7 +44,7 @@ def _assess(evidence: Evidence, findings: Findings) -> tuple[float, list[str]]:
     """The confidence, and whatever rules the mask out."""
     if findings.refusal:
         return 0.0, [findings.refusal]
-    faults = [*filter(None, [findings.cut_off]), *implausibilities(evidence)]
+    faults = [*findings.unseen_parts, *implausibilities(evidence)]
     return round(min(expected_dice(evidence), IMPLAUSIBLE if faults else 1), 6), faults
 
 

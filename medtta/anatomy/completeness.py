@@ -1,11 +1,11 @@
-"""Whether a radiograph shows both lungs whole."""
+"""Whether a radiograph shows both lungs whole: neither cut off nor whited out."""
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
 from medtta.imaging.ranges import unit_range
-from medtta.imaging.sides import split_sides
+from medtta.imaging.sides import between, split_sides
 
 FLAT = 0.01
 """A row or column that varies less than this is a border, and no part of the exposure."""
@@ -13,6 +13,18 @@ NEAR = 0.012
 """How near to the edge, as a share of the picture, counts as touching it."""
 CUT = {"base": 0.4, "apex": 0.55, "outer side": 0.3}
 """The share of a lung's width or height along which it may touch an edge. A costophrenic tip touches along less."""
+WHITED_OUT = 0.3
+"""A lung that stands out from the mediastinum less than this share of what the other does."""
+
+
+def whited_out(lungs: np.ndarray, picture: Tensor) -> str:
+    """Which lung, if any, is so dense that its outline can only have been guessed."""
+    grey, sides = F.adaptive_avg_pool2d(picture, lungs.shape)[0].numpy(), split_sides(lungs)
+    if not (mediastinum := between(*sides) & ~lungs).any():
+        return ""
+    right, left = (grey[mediastinum].mean() - grey[lung].mean() for lung in sides)
+    side = "right" if right < left else "left"
+    return f"the {side} lung is whited out" if min(right, left) < WHITED_OUT * max(right, left) else ""
 
 
 def missing_parts(lungs: np.ndarray, picture: Tensor) -> str:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medtta.anatomy.completeness import missing_parts
+from medtta.anatomy.completeness import missing_parts, whited_out
 from medtta.anatomy.post_processing import two_lungs
 from medtta.anatomy.view_check import View, ViewHead, pool_features
 from medtta.devices import mixed_precision
@@ -51,9 +51,10 @@ class Findings:
         return (self.first_view + self.second_view) / 2
 
     @cached_property
-    def cut_off(self) -> str:
-        """Which parts of the lungs lie beyond the picture's edge; empty if none."""
-        return missing_parts(two_lungs(self.logits[LUNG] > 0).numpy(), self.picture)
+    def unseen_parts(self) -> list[str]:
+        """What the picture doesn't show of the lungs, in words."""
+        lungs = two_lungs(self.logits[LUNG] > 0).numpy()
+        return list(filter(None, [missing_parts(lungs, self.picture), whited_out(lungs, self.picture)]))
 
     @property
     def refusal(self) -> str:

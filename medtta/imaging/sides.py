@@ -26,5 +26,10 @@ def split_sides(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, mask & ~first
 
 
+def between(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """In each row, from the first pixel of `first` to the last of `last`."""
+    return np.maximum.accumulate(first, 1) & np.maximum.accumulate(last[:, ::-1], 1)[:, ::-1]
+
+
 def _middle_column(mask: np.ndarray) -> float:
     return float(np.average(np.arange(mask.shape[1]), weights=mask.sum(0)))

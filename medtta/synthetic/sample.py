@@ -65,7 +65,7 @@ class _Scanner:
 def write_sample(folder: Path) -> None:
     room = _Scanner("Room", (288, 256), lambda picture: picture, 12, inverted=False)
     mobile = _Scanner("Mobile", (240, 288), _flat, 10, inverted=True)
-    plate = _Scanner("Plate", (200, 170), _dark_and_grainy, 8, inverted=False, margins=((30, 260), (230, 40)))
+    plate = _Scanner("Plate", (200, 170), _dark_and_grainy, 8, inverted=False, margins=((15, 190), (185, 15)))
     for number, scanner in enumerate((room, mobile, plate)):
         for index in range(EACH):
             picture, lungs = chest(100 * number + index, scanner.shape)
