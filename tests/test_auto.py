@@ -184,7 +184,7 @@ def test_the_command_line_and_the_plugin_agree_and_share_a_state(source, tmp_pat
     unadapted = medtta.adapt(tmp_path / "ward", tmp_path / "none", method="none", **options)
     after, before = (medtta.evaluate(it.path, labels=tmp_path / "labels").overall.dice for it in (run, unadapted))
     (stated,) = run.scanners
-    assert after > before + 0.1 and stated.expected_dice_before == unadapted.scanners[0].confidence
+    assert after > before + 0.1 and stated.expected_dice_before == unadapted.scanners[0].expected_dice_after
     assert stated.expected_dice_after - stated.expected_dice_before == pytest.approx(after - before, abs=0.05)
 
     steps = T.Compose([medtta.LoadRadiograph(), SMALL])

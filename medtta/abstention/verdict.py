@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from medtta.abstention.confidence import expected_dice
-from medtta.abstention.evidence import Evidence, gather_evidence
+from medtta.abstention.evidence import gather_evidence
 from medtta.abstention.reasons import doubts, implausibilities
 from medtta.anatomy.reference import Findings
 
@@ -18,34 +18,28 @@ IMPLAUSIBLE = 0.5
 class Verdict:
     accepted: bool
     confidence: float
-    """The Dice to expect."""
+    """The Dice to expect, or less for a mask that is ruled out."""
     reason: str
     mean_entropy: float
     reliable_ratio: float
     doubts: str
     """What speaks against the mask, whatever the threshold."""
+    expected_dice: float
 
 
 def judge(lung_logit: Tensor, findings: Findings, threshold: float) -> Verdict:
     """On a (1, H, W) logit that covers the upright picture."""
     evidence = gather_evidence(lung_logit, findings)
-    confidence, faults = _assess(evidence, findings)
-    against = faults or doubts(evidence)
-    accepted, text = confidence >= threshold, "; ".join(against)
-    reason = "" if accepted else reason_for(text, confidence, threshold)
-    return Verdict(accepted, confidence, reason, evidence.mean_entropy, evidence.reliable_ratio, text)
+    expected = 0.0 if findings.refusal else round(expected_dice(evidence), 6)
+    faults = [findings.refusal] if findings.refusal else [*findings.unseen_parts, *implausibilities(evidence)]
+    confidence, against = min(expected, IMPLAUSIBLE) if faults else expected, "; ".join(faults or doubts(evidence))
+    accepted = confidence >= threshold
+    reason = "" if accepted else reason_for(against, confidence, threshold)
+    return Verdict(accepted, confidence, reason, evidence.mean_entropy, evidence.reliable_ratio, against, expected)
 
 
-def confidence_of(lung_logit: Tensor, findings: Findings) -> float:
-    return _assess(gather_evidence(lung_logit, findings), findings)[0]
-
-
-def _assess(evidence: Evidence, findings: Findings) -> tuple[float, list[str]]:
-    """The confidence, and whatever rules the mask out."""
-    if findings.refusal:
-        return 0.0, [findings.refusal]
-    faults = [*findings.unseen_parts, *implausibilities(evidence)]
-    return round(min(expected_dice(evidence), IMPLAUSIBLE if faults else 1), 6), faults
+def expected_dice_of(lung_logit: Tensor, findings: Findings) -> float:
+    return 0.0 if findings.refusal else round(expected_dice(gather_evidence(lung_logit, findings)), 6)
 
 
 def reason_for(doubts: str, confidence: float, threshold: float) -> str:

@@ -108,7 +108,7 @@ def show_scan(scan: Scan) -> None:
 
 def show_run(run: Run) -> None:
     rows = [
-        (it.scanner, *it.counts.values(), it.expected_dice_before, it.confidence, _share(it.flagged_share))
+        (it.scanner, *it.counts.values(), it.expected_dice_before, it.expected_dice_after, _share(it.flagged_share))
         for it in run.scanners
     ]
     headings = ["Scanner", *map(str.capitalize, run.counts), "Expected Dice, before", "after", "Chests flagged"]

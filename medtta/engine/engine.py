@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from medtta.abstention.verdict import Verdict, confidence_of, judge
+from medtta.abstention.verdict import Verdict, expected_dice_of, judge
 from medtta.adaptation.auto import AutoAdapter
 from medtta.adaptation.base import Adapter, Outcome, State
 from medtta.adaptation.methods import make_adapter
@@ -49,7 +49,7 @@ class Segmentation:
     verdict: Verdict
     lung_logit_before: Tensor
     """The unadapted model's."""
-    confidence_before: float
+    expected_dice_before: float
 
 
 class Engine:
@@ -169,8 +169,8 @@ class Engine:
             return Unreadable("the model's output is not a number")
         verdict, before = judge(after, case.findings, threshold), before.nan_to_num(-1)
         is_same = torch.equal(after, before)
-        confidence_before = verdict.confidence if is_same else confidence_of(before, case.findings)
-        return Segmentation(after, verdict, before, confidence_before)
+        expected_dice_before = verdict.expected_dice if is_same else expected_dice_of(before, case.findings)
+        return Segmentation(after, verdict, before, expected_dice_before)
 
     def _new(self, cases: Sequence[Case]) -> list[Case]:
         if not (self.adapter.online or self.adapter.wants_more):

@@ -131,7 +131,9 @@ def _summaries(
         by_scanner[result.scanner].append(result)
     scanners = sorted(survey.grouping.identified_by.items())
     summaries = [summarise(name, tags, by_scanner[name], out, thresholds[name]) for name, tags in scanners]
-    return sorted(summaries, key=lambda summary: summary.confidence or 2)  # Worst first; those without chests last
+    return sorted(
+        summaries, key=lambda summary: summary.expected_dice_after or summary.confidence or 2
+    )  # Worst first; those without chests last
 
 
 def _publish(run: Run, folder: RunFolder, processed: int, timings: dict[str, float]) -> None:

@@ -24,15 +24,17 @@ def summarise(
     state = read_description(path) if path.exists() else ScannerState(scanner)
     chests = [result for result in results if result.confidence]
     flagged = [result for result in chests if result.status == "abstained"]
-    before = [result.confidence_before for result in chests if result.confidence_before is not None]
-    confidence = fmean(result.confidence or 0 for result in chests) if chests else None
+    confidence = _mean([result.confidence for result in chests])
+    expected = _mean([result.expected_dice_after for result in chests])
     # A reason's figures differ from picture to picture.
     reasons = Counter(part for it in flagged for part in it.reason.split("; ") if not re.search(r"\d\.\d", part))
 
     warnings = []
     if confidence is None and any(result.status == "abstained" for result in results):
         warnings.append("None of its pictures looks like a frontal chest.")
-    if confidence is not None and (len(flagged) > MOSTLY_ABSTAINED * len(chests) or confidence < threshold):
+    if confidence is not None and (
+        len(flagged) > MOSTLY_ABSTAINED * len(chests) or (expected or confidence) < threshold
+    ):
         warnings.append(f"Confidence is low as a whole: {len(flagged)} of {len(chests)} chests were abstained on.")
     if state.confidence and confidence and len(chests) >= FEWEST_FOR_TREND and confidence < state.confidence - FALL:
         warnings.append(
@@ -48,8 +50,14 @@ def summarise(
         state.account,
         warnings,
         threshold=threshold,
-        expected_dice_before=fmean(before) if before and len(before) == len(chests) else None,
-        expected_dice_after=confidence,
+        expected_dice_before=_mean([result.expected_dice_before for result in chests]),
+        expected_dice_after=expected,
         flagged_share=len(flagged) / len(chests) if chests else None,
         reasons=dict(reasons.most_common(COMMONEST)),
     )
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    """Rows of format 1 have no expected Dice."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

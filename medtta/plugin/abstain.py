@@ -63,7 +63,7 @@ class Abstain(Transform):
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         picture = turn.undo(plain(image))[:1].detach().float().cpu()
         verdict = judge(turn.undo(logit), self._reference(image.device).examine(picture), self.threshold)
-        stated = {name: value for name, value in vars(verdict).items() if name != "doubts"}
+        stated = {name: value for name, value in vars(verdict).items() if name not in ("doubts", "expected_dice")}
         return stated | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
 
     def _reference(self, device: torch.device) -> Reference:

@@ -35,8 +35,10 @@ class Result:
     other_view: str = ""
     row_spacing: float | None = None
     column_spacing: float | None = None
-    confidence_before: float | None = None
-    """The Dice to expect of the unadapted model's mask."""
+    expected_dice_before: float | None = None
+    """Of the unadapted model's mask."""
+    expected_dice_after: float | None = None
+    """The confidence, but not lowered when a mask is ruled out."""
     note: str = ""
 
 
