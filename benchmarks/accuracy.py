@@ -8,8 +8,10 @@ from medtta.evaluation.measures import normalised_aurc
 from medtta.evaluation.scoring import FAILURE_DICE
 
 MODELS = ("shipped", "stock_batch", "stock_instance", "stock_attention", "stock_three_class", "stock_behind_heart")
+PUBLISHED = ("adabn", "tent_reference", "tent", "sar_reference", "sar", "itta_reference", "itta")
 RUNS = [f"{model}:{method}" for model in MODELS for method in ("none", "auto")]
-RUNS += [f"stock_batch:{method}" for method in ("adabn", "tent_reference", "tent", "sar", "itta")]
+RUNS += [f"stock_batch:{method}" for method in PUBLISHED]
+RUNS += [f"stock_instance:{method}" for method in ("tent", "sar")]
 
 
 def by_site(evaluation: medtta.Evaluation) -> dict[str, float]:

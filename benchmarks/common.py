@@ -1,6 +1,7 @@
 """What the benchmarks share. docs/benchmarks.md describes the data folder that each takes."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -43,6 +44,11 @@ class Bench:
 
     def parts(self, names: Iterable[str]) -> list[str]:
         return self.only or list(names)
+
+    def fresh(self, name: str) -> Path:
+        shutil.rmtree(self.work / name, ignore_errors=True)
+        (self.work / name).mkdir(parents=True)
+        return self.work / name
 
     def export(self, name: str, sites: Sequence[str], *options: str) -> Path:
         if not (self.work / name).exists():

@@ -20,7 +20,6 @@ from medtta.imaging.ranges import unit_range
 
 EACH = 1000
 RUNS = [f"stock_batch:{it}" for it in ("none", "adabn", "tent_reference", "tent", "sar", "itta", "auto")]
-RUNS += [f"shipped:{it}" for it in ("none", "itta")]
 OUTLIERS = (torch.rand_like, lambda it: 1 - it, lambda it: it.flip(2), lambda it: it.mT)
 
 

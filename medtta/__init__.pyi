@@ -17,10 +17,15 @@ from .networks.tig_unet import TIGUNetPlusPlus as TIGUNetPlusPlus
 from .pipeline.adapt import adapt as adapt
 from .pipeline.scan import Scan as Scan
 from .pipeline.scan import scan as scan
+from .pipeline.segment import Segmented as Segmented
+from .pipeline.segment import segment as segment
 from .plugin.abstain import Abstain as Abstain
 from .plugin.abstain import Abstaind as Abstaind
 from .plugin.inferer import AdaptiveInferer as AdaptiveInferer
 from .plugin.metric import ScannerDice as ScannerDice
+from .review.desk import decide as decide
+from .review.server import serve_review as serve_review
+from .service.serve import serve as serve
 from .settings import Settings as Settings
 from .store.results import Run as Run
 from .store.results import flagged as flagged
@@ -28,6 +33,9 @@ from .store.results import open_run as open_run
 from .store.state_folder import list_state as list_state
 from .store.state_folder import reset_state as reset_state
 from .synthetic.demo import demo as demo
+from .training.export import Export as Export
+from .training.export import export as export
+from .training.few_labels import FineTuning as FineTuning
 from .training.train import Training as Training
 from .training.train import train as train
 from .transforms.guide import AddThresholdGuide as AddThresholdGuide

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 import torch
-from helpers import ROOT, write_export
+from helpers import ROOT, program, write_bundle, write_export
+from phantom_models import CONFIG, trained
+from playwright.sync_api import sync_playwright
 
 import medtta
 
@@ -27,6 +29,24 @@ def sample_run(sample, tmp_path_factory):
 def export(tmp_path):
     """Two scanners with three labelled chests each."""
     return write_export(tmp_path / "export", scanners=("A", "B"), each=3)
+
+
+@pytest.fixture(scope="session")
+def source():
+    """A lung model of phantoms."""
+    return trained(lambda _, lungs: lungs)
+
+
+@pytest.fixture(scope="session")
+def bundle(source, tmp_path_factory):
+    return write_bundle(tmp_path_factory.mktemp("bundle"), CONFIG, source.state_dict())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
 
 
 @pytest.fixture(scope="session")

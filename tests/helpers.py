@@ -99,7 +99,7 @@ def outputs(run):
 
 
 def program(name):
-    found = shutil.which(name)
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     if not found and not os.environ.get("CI"):
         pytest.skip(f"{name} is not installed")
     assert found, f"CI must install {name}"

@@ -12,7 +12,7 @@ import pydicom
 import pytest
 from helpers import SMALL, by_file, network, rows, write_chest
 from pydicom import uid
-from test_reading import DICOMS, WRITERS, compressed, twelve
+from writers import DICOMS, WRITERS, compressed, twelve
 
 import medtta
 from medtta.io import decoders

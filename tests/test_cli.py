@@ -4,8 +4,10 @@ import sys
 
 import pytest
 from helpers import ROOT, rows
+from typer.testing import CliRunner
 
 import medtta
+from medtta.cli.commands import app
 from medtta.synthetic.sample import write_sample
 
 
@@ -49,7 +51,7 @@ def test_sample_data_is_what_the_code_draws(sample, tmp_path):
         ({"config": {"tent": {"learning_rte": 1}}}, "did you mean 'tent.learning_rate'"),
         ({"config": {"min_confidence": 90}}, "min_confidence"),
         ({"config": "absent.yaml"}, "absent.yaml"),
-        ({"model": "absent"}, "neither a bundle's folder"),
+        ({"model": "absent"}, "absent does not exist; give a bundle"),
         ({"model": ROOT / "tests"}, "not a MONAI bundle"),
         ({"device": "tpu"}, "unknown device"),
         ({"device": "cuda:first"}, "unknown device"),
@@ -87,6 +89,17 @@ def test_bad_yaml_gets_a_message(sample, tmp_path, text, message):
     (tmp_path / "bad.yaml").write_text(text)
     with pytest.raises(medtta.MedttaError, match=message):
         medtta.scan(sample / "dicom", config=tmp_path / "bad.yaml")
+
+
+def test_scripts_get_json(sample, sample_run, tmp_path):
+    def printed(*arguments):
+        return json.loads(CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False).stdout)
+
+    assert len(printed("scan", sample / "dicom")["scanners"]) == 3
+    assert [it["file"] for it in printed("flagged", sample_run.path)] == [it.file for it in sample_run.flagged]
+    run = printed("adapt", sample / "dicom/room/chest1.dcm", "--out", tmp_path)
+    assert run["counts"]["accepted"] == 1 and run["started"] < run["ended"]
+    assert printed("evaluate", tmp_path, "--labels", sample / "labels/room")["overall"]["dice"] > 0.9
 
 
 def test_a_run_that_read_no_radiograph_does_not_exit_0(cli, sample, tmp_path):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import medtta
 from medtta.io.decoders import Decoders
-from medtta.io.seg import lung_seg
+from medtta.io.seg import new_seg
 
 
 def label(export, name):
@@ -53,7 +53,7 @@ def test_labels_of_every_format_match_by_path_stem_or_uid(export, tmp_path):
     (labels / "deep").mkdir(parents=True)
     nibabel.save(nibabel.Nifti1Image(label(export, "A0").T.astype("u1")[..., None], np.eye(4)), labels / "A0.nii.gz")
     SimpleITK.WriteImage(SimpleITK.GetImageFromArray(2 * label(export, "A1").astype("u1")), labels / "deep/a1.seg.nrrd")
-    (labels / "B0.dcm").write_bytes(lung_seg(label(export, "A2"), export / "dicom/A2.dcm", accepted=True))
+    (labels / "B0.dcm").write_bytes(new_seg(label(export, "A2"), (), export / "dicom/A2.dcm", "accepted"))
     write_png(labels / f"{by_file(run)['B0.dcm'].sop_uid}.png", label(export, "B0"))
     write_png(labels / "B1.dcm.png", label(export, "B1"))
     Image.fromarray(label(export, "B2")).convert("RGB").save(labels / "B2.PNG")

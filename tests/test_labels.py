@@ -14,7 +14,7 @@ from pydicom.sr.codedict import codes
 
 import medtta
 from medtta.imaging.phantoms import chest
-from medtta.io.seg import lung_seg
+from medtta.io.seg import new_seg
 from medtta.synthetic.dicom import save, synthetic_dicom
 
 SHAPE, STEP = (161, 133), 2.0  # 21,413 pixels, which is 5 mod 8
@@ -152,7 +152,7 @@ def test_what_cant_be_read_so_is_reported(run, tmp_path, cause):
 
 
 def test_our_own_seg_reads_back_whatever_its_size(made, run, tmp_path):
-    placed(tmp_path / "labels/x").write_bytes(lung_seg(LUNGS, made.path.parent / "in/ward/a.dcm", accepted=True))
+    placed(tmp_path / "labels/x").write_bytes(new_seg(LUNGS, (), made.path.parent / "in/ward/a.dcm", "accepted"))
     assert medtta.evaluate(run.path, labels=tmp_path / "labels").overall.dice == pytest.approx(
         dice(mask_of(run, "ward/a.dcm"), LUNGS)
     )

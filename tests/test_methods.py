@@ -5,15 +5,14 @@ import math
 
 import pytest
 import torch
-from helpers import NETWORKS, network, pictures
+from helpers import NETWORKS, ROOT, network, pictures
 from torch import nn
 from torch.nn import functional as F
 
 import medtta
 from medtta.adaptation.adabn import NothingToAdapt
+from medtta.adaptation.entropy import EntropyLoss
 from medtta.models.outputs import OutputClasses, main_output
-from medtta.networks.itta import LearnedLoss, consistency_loss, encoder_blocks, two_styles
-from medtta.training.losses import misalignment, task_loss
 
 NAIVE = {"statistics": "image", "reliable_only": False, "balanced": False, "guide": False, "restore": 0}
 ADAPTERS = {
@@ -193,7 +192,7 @@ def test_state_resumes_resets_exactly_and_leaves_the_caller_alone(method, name):
     resumed.load_state(adapter.state())
     assert first.shape == main_output(copy.deepcopy(net).eval()(images[:8])).shape
     assert torch.equal(adapter(images[8:]), resumed(images[8:]))
-    assert method == "adabn" or not torch.equal(adapter.predict(images[:1]), untouched) or not adapter.outcome().adapted
+    assert method == "adabn" or not torch.equal(adapter.predict(images[:1]), untouched)
 
     adapter.reset()
     assert adapter.state() == {}
@@ -203,7 +202,7 @@ def test_state_resumes_resets_exactly_and_leaves_the_caller_alone(method, name):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("method", ["tent", "sar", "itta"])
+@pytest.mark.parametrize("method", ["tent", "itta"])
 def test_only_the_intended_parameters_move(method, name):
     adapter = ADAPTERS[method](network(name))
     before = {key: value.clone() for key, value in adapter.network.named_parameters()}
@@ -217,42 +216,34 @@ def test_only_the_intended_parameters_move(method, name):
         assert not moved and any(key.startswith("blocks.") for key in adapter.state())
     else:
         layers = {adapter.network.get_submodule(key) for key in moved}
-        assert layers and layers <= set(
-            adapter.norms[: math.ceil(len(adapter.norms) * (0.75 if method == "sar" else 1))]
-        )
+        assert layers and layers <= set(adapter.norms)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_adaptive_blocks_start_as_the_identity(name):
-    net, images = network(name), pictures(2)
-    assert torch.allclose(medtta.ITTAAdapter(net).predict(images), main_output(net(images)), atol=1e-4)
+def test_sar_freezes_the_layers_that_run_last_whatever_their_order_of_definition():
+    class HeadFirst(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last, self.unused, self.middle = (nn.GroupNorm(1, 3) for _ in range(3))
+            self.body = tiny()
+
+        def forward(self, x):
+            return self.body[2](self.last(self.middle(self.body[:2](x)).tanh()))
+
+    adapter = medtta.SARAdapter(HeadFirst(), frozen_top=0.34, collapse_dice=0, **NAIVE)
+    adapter.learn(pictures(1))
+    assert {name for name in adapter.state() if name.endswith("weight")} == {"body.1.weight", "middle.weight"}
 
 
-def test_itta_on_the_shipped_model_uses_a_trained_f_w_and_changes_only_its_blocks():
-    model = medtta.load_model()
-    adapter = medtta.ITTAAdapter(model.network)
-    before = copy.deepcopy(adapter.network.state_dict())
-    adapter.learn(model.example)
-    assert not torch.equal(adapter.learned.a, torch.ones_like(adapter.learned.a))
-    assert {key.partition(".")[0] for key in adapter.state()} == {"blocks", "pictures", "steps"}
-    assert same(adapter.network.state_dict(), before)
-    assert "with the model's learned loss" in adapter.outcome().account
-
-
-def test_training_f_w_aligns_the_gradients():
-    net, images = network("BatchUNet"), pictures(4)
-    found = encoder_blocks(net, images)
-    blocks, learned = [block for block, _ in found], LearnedLoss(found[-1][1])
-    optimizer, history = torch.optim.Adam(learned.parameters(), 3e-3), []
-    for _ in range(25):
-        outputs, features = two_styles(net, blocks, images, torch.Generator().manual_seed(0))
-        task = sum(task_loss(output, (images < 0.5).float(), torch.ones(1)) for output in outputs)
-        loss = misalignment(net, task, consistency_loss(*features, learned))
-        optimizer.zero_grad()
-        loss.backward(inputs=list(learned.parameters()))
-        optimizer.step()
-        history.append(loss.item())
-    assert history[-1] < history[0] - 0.05
+@pytest.mark.parametrize("name", ["tent", "tent_reference", "sar", "sar_reference"])
+def test_a_step_lowers_the_methods_own_loss(source, name):
+    settings, image = medtta.Settings.load(ROOT / "configs" / f"{name}.yaml"), pictures(1, first=70) ** 2
+    kind = medtta.SARAdapter if "sar" in name else medtta.EntropyAdapter
+    adapter = kind(source, settings.for_method, statistics="image")
+    loss = EntropyLoss(image, adapter.classes, adapter.settings)  # It keeps to the pixels of its first call.
+    before = adapter.predict(image)
+    after = adapter(image)
+    loss(before), loss(after)
+    assert loss(after) < loss(before)
 
 
 def test_sigmoid_channels_each_have_an_entropy_of_their_own():

@@ -4,18 +4,9 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from helpers import program
-from playwright.sync_api import sync_playwright
 
 import medtta
 from medtta.report.page import write_report
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
 
 
 @pytest.fixture
@@ -28,7 +19,7 @@ def visit(browser):
     page, requests, errors = browser.new_page(), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
+    page.on("console", lambda message: "ERR_FILE_NOT_FOUND" in message.text or errors.append(message.text))
     yield lambda run: page.goto((run.path / "report.html").as_uri()) and page
     page.close()
     assert errors == [] and all(url.startswith(("file:", "data:")) for url in requests)
@@ -41,7 +32,7 @@ def files(page):
 def test_shows_flagged_studies_worst_first_with_pictures_and_filters(run, visit):
     page = visit(run)
     assert files(page) == [flag.file for flag in run.flagged]
-    assert page.locator("#scanners tr").count() == 4 and page.locator("#dice").count() == 0
+    assert page.locator("#scanners li").count() == 3 and page.locator("#dice").count() == 0
     page.locator("article img").first.scroll_into_view_if_needed()
     page.wait_for_function("() => document.querySelector('article img').naturalWidth > 0")
     page.select_option("#scanner", label="Synthetic Plate")
@@ -66,3 +57,45 @@ def test_ten_thousand_radiographs_are_paged_and_their_text_stays_text(run, visit
     page.click("#next")
     assert files(page)[0] == f"00048{markup}"
     assert page.locator("article").count() == 48 and page.locator("#shown").inner_text() == "49 to 96 of 10000"
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    page.click("#next")
+    assert 0 <= page.locator("article").first.bounding_box()["y"] < 300  # No card is skipped.
+    page.fill("#search", "09999")
+    page.keyboard.press("Enter")
+    assert page.locator("#viewer .file").inner_text() == f"09999{markup}"
+
+
+def test_the_address_holds_the_filters_so_back_and_reloading_agree_with_the_cards(run, visit):
+    page = visit(run)
+    page.click(".totals a:has-text('accepted')")
+    page.select_option("#sort", "-confidence")
+    best = sorted((it for it in run.results if it.status == "accepted"), key=lambda it: -it.confidence)
+    page.click("#scanners a:text-is('Synthetic Plate')")
+    page.wait_for_function("() => document.querySelectorAll('article').length == 7")
+    page.go_back()
+    for _ in range(2):
+        page.wait_for_function(f"() => document.querySelectorAll('article').length == {len(best)}")
+        assert files(page) == [it.file for it in best]
+        assert [page.input_value(it) for it in ("#scanner", "#status", "#sort")] == ["", "accepted", "-confidence"]
+        page.reload()
+
+
+def test_the_viewer_opens_from_disk_with_the_outlines_that_there_are_and_takes_no_decision(run, visit, sample):
+    medtta.evaluate(run.path, labels=sample / "labels")
+    page = visit(run)
+    page.click("article:has-text('white_out') a")
+    page.wait_for_selector("#viewer[data-ready$='white_out.dcm']")
+    assert page.locator("#layers label:visible").count() == 5 and page.locator("#accept").count() == 0
+    page.keyboard.press("ArrowRight")
+    page.wait_for_selector("#viewer[data-ready$='blank.dcm']")
+    assert not {"The reference's lungs", "Label"} & set(page.locator("#layers label:visible span").all_inner_texts())
+
+
+def test_missing_previews_say_why_and_a_narrow_window_needs_no_scrolling_sideways(run, visit):
+    shutil.rmtree(run.path / "previews")
+    page = visit(run)
+    page.set_viewport_size({"width": 800, "height": 2000})
+    page.wait_for_selector("article :text('preview is missing')")
+    assert page.evaluate(
+        "[document.documentElement, element('scanners')].every(it => it.scrollWidth <= it.clientWidth)"
+    )

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 from helpers import SMALL, mask_of, network, outputs, write_chest, write_export, write_png
-from scipy import ndimage
 
 import medtta
 from medtta.imaging.phantoms import chest
@@ -99,25 +98,14 @@ def test_an_old_run_never_overwrites_newer_state(export, tmp_path):
     assert learned(tmp_path / "state") == {"Synthetic A": 2} and "left as it is" in again.notes[0]
 
 
-def test_warns_when_a_scanners_confidence_has_fallen(tmp_path):
-    def worn(picture):
-        return ndimage.gaussian_filter(picture, 3) + np.random.default_rng(0).normal(0, 0.08, picture.shape)
-
-    export = write_export(tmp_path / "export", ["A"], 5)
-    assert medtta.adapt(export / "dicom", tmp_path / "first", state=tmp_path / "state").scanners[0].warnings == []
-    for index in range(5):
-        write_chest(tmp_path / f"later/{index}", 50 + index, worn, ManufacturerModelName="A")
-    later = medtta.adapt(tmp_path / "later", tmp_path / "second", state=tmp_path / "state")
-    assert any("has fallen" in warning for warning in later.scanners[0].warnings)
-
-
 def test_reusing_a_run_folder_keeps_the_baseline(tmp_path):
     export, options = write_export(tmp_path / "export", ["A"], 5), {"state": tmp_path / "state", "method": "none"}
     medtta.adapt(export / "dicom", tmp_path / "run", **options)
     (baseline,) = medtta.list_state(tmp_path / "state")
     write_chest(export / "dicom/cut", 9, lambda it: it[:80], ManufacturerModelName="A")
     assert medtta.adapt(export / "dicom", tmp_path / "run", **options).scanners[0].confidence < baseline.confidence
-    assert medtta.list_state(tmp_path / "state") == [baseline]
+    (after,) = medtta.list_state(tmp_path / "state")
+    assert after.confidence == baseline.confidence and after.history.first[:-1] == baseline.history.first
 
 
 @pytest.mark.parametrize("method", ["adabn", "tent"])

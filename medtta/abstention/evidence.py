@@ -24,6 +24,8 @@ class Evidence:
     mask: np.ndarray
     reference: np.ndarray
     """The reference's lungs, with or without the area behind the heart, whichever is nearer to the mask."""
+    convention: int
+    """Which of its classes that is."""
     disputed: np.ndarray
     """Where the reference's two views differ."""
     disagreement: float
@@ -48,6 +50,7 @@ def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
     return Evidence(
         mask,
         reference=conventions[nearer],
+        convention=(LUNG, WHOLE_LUNG)[nearer],
         disputed=views[0] != views[1],
         disagreement=float(1 - agreements[nearer]),
         instability=float(1 - dice(*views)),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from medtta.abstention.confidence import expected_dice
-from medtta.abstention.evidence import gather_evidence
+from medtta.abstention.evidence import Evidence, gather_evidence
 from medtta.abstention.reasons import doubts, implausibilities
 from medtta.anatomy.reference import Findings
 
@@ -25,21 +25,28 @@ class Verdict:
     doubts: str
     """What speaks against the mask, whatever the threshold."""
     expected_dice: float
+    convention: int
+    """The reference's class that the mask was held against."""
 
 
 def judge(lung_logit: Tensor, findings: Findings, threshold: float) -> Verdict:
     """On a (1, H, W) logit that covers the upright picture."""
     evidence = gather_evidence(lung_logit, findings)
-    expected = 0.0 if findings.refusal else round(expected_dice(evidence), 6)
+    expected = _expected(evidence, findings)
     faults = [findings.refusal] if findings.refusal else [*findings.unseen_parts, *implausibilities(evidence)]
     confidence, against = min(expected, IMPLAUSIBLE) if faults else expected, "; ".join(faults or doubts(evidence))
     accepted = confidence >= threshold
     reason = "" if accepted else reason_for(against, confidence, threshold)
-    return Verdict(accepted, confidence, reason, evidence.mean_entropy, evidence.reliable_ratio, against, expected)
+    entropies = evidence.mean_entropy, evidence.reliable_ratio
+    return Verdict(accepted, confidence, reason, *entropies, against, expected, evidence.convention)
 
 
 def expected_dice_of(lung_logit: Tensor, findings: Findings) -> float:
-    return 0.0 if findings.refusal else round(expected_dice(gather_evidence(lung_logit, findings)), 6)
+    return _expected(gather_evidence(lung_logit, findings), findings)
+
+
+def _expected(evidence: Evidence, findings: Findings) -> float:
+    return 0.0 if findings.refusal else round(expected_dice(evidence), 6)
 
 
 def reason_for(doubts: str, confidence: float, threshold: float) -> str:

@@ -20,6 +20,7 @@ class AdaBNAdapter(Adapter):
     """Normalises by each image's statistics, the scanner's running average, or a blend with the source's."""
 
     settings_type = AdaBNSettings
+    changes_network = True
 
     def prepare(self) -> None:
         self.norms = make_adaptable(self.network)
@@ -34,7 +35,7 @@ class AdaBNAdapter(Adapter):
             warnings.warn(missing, NothingToAdapt, stacklevel=3)
 
     def missing_layers(self) -> str:
-        return "" if self.batch_norms else "Nothing to adapt: AdaBN needs BatchNorm, and this model has none."
+        return "" if self.batch_norms else "Nothing to adapt: AdaBN needs BatchNorm, and this model shows none."
 
     def update(self, images: Tensor) -> None:
         with torch.no_grad(), self.averaging(images):

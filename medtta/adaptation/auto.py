@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medtta.adaptation.base import SAMPLE, Adapter, fingerprint, learning
+from medtta.adaptation.base import SAMPLE, Adapter, Anatomy, distinct, learning
 from medtta.adaptation.fine_tuning import fine_tune, make_optimizer
-from medtta.adaptation.monitor import LUNG_LIKE, Monitor
+from medtta.adaptation.monitor import Monitor
 from medtta.adaptation.norms import IMAGE, make_adaptable, set_blend
 from medtta.adaptation.pseudo_labels import behind_heart_evidence, pseudo_labels
 from medtta.anatomy.post_processing import post_process, two_lungs
@@ -28,6 +28,8 @@ RIGHT = 0.962
 """A model whose masks agree this well with the reference's, in Dice, is as right as the reference can tell."""
 TEMPERATURE = 0.01
 """A prediction that agrees this much less with the reference weighs e times less."""
+POOR = 0.88
+"""Under this agreement, a picture is tried again under an ordinary tone curve."""
 CHECKED = 8
 """How many of a sample's pictures check a fit that is finished."""
 
@@ -37,12 +39,10 @@ Picture = tuple[Tensor, Tensor]  # A network's input and the reference's logits,
 class AutoAdapter(Adapter):
     """The *student* is a copy of the network that sees each picture framed around its lungs, and normalises it by its
     own statistics. A mask is the student's and the source model's, weighted by how well each agrees with the reference.
-
-    Wherever a method takes `anatomy`, that is the reference's logits on each picture's grid. Without it, the reference
-    is run here.
     """
 
     settings_type = AutoSettings
+    uses_reference = True
 
     def __init__(self, network: nn.Module, *settings: Any, reference: Reference | None = None, **options: Any) -> None:
         self.reference = reference or load_reference()
@@ -64,14 +64,13 @@ class AutoAdapter(Adapter):
         """Always, since new pictures also show whether the scanner has changed."""
         return True
 
-    def update(self, images: Tensor) -> None:
-        self.fit(images)
+    def learn(self, images: Tensor, anatomy: Anatomy = ()) -> None:
+        self.fit(images, anatomy)
 
-    def fit(self, sample: Iterable[Tensor], anatomy: Sequence[Tensor] | None = None) -> None:
+    def fit(self, sample: Iterable[Tensor], anatomy: Anatomy = ()) -> None:
         """A whole sample takes the whole schedule, and a smaller one goes on with its share."""
         sample = list(map(plain, sample))
-        places = {fingerprint(image): place for place, image in enumerate(sample) if image.isfinite().all()}
-        chosen = [places[key] for key in sorted(places)][:SAMPLE]
+        chosen = [place for place in distinct(sample) if sample[place].isfinite().all()][:SAMPLE]
         if self.is_reference or not chosen:
             self.pictures += len(chosen)
             return
@@ -115,9 +114,6 @@ class AutoAdapter(Adapter):
         source_agreements, best_agreements, best_logits = [], [], []
         for image, anatomy in pictures:
             candidates = self._candidates(image, anatomy)
-            if not self.monitor.finds_lungs and self._agreement(candidates, anatomy).max() < LUNG_LIKE:
-                # A lung model that this scanner defeats may still show what it is for, under an ordinary tone curve.
-                candidates = torch.cat([candidates, self._candidates(with_usual_tone(image), anatomy)])
             self.monitor.behind_heart += behind_heart_evidence(self.classes.lung_logit(candidates) > 0, anatomy).cpu()
             agreements = self._agreement(candidates, anatomy)
             source_agreements.append(float(agreements[0]))
@@ -127,13 +123,16 @@ class AutoAdapter(Adapter):
         return best_logits
 
     @torch.no_grad()
-    def predict(self, images: Tensor, anatomy: Tensor | None = None, unadapted: Tensor | None = None) -> Tensor:
-        """`unadapted` is the source model's output, where the caller has it."""
+    def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
         images = plain(images)
-        anatomy = torch.stack([self.examine(image) for image in images]) if anatomy is None else anatomy
-        unadapted = self.forward(images) if unadapted is None else unadapted
-        pictures = zip(images.split(1), anatomy.split(1), unadapted.split(1), strict=True)
+        found = [it[None] for it in anatomy or map(self.examine, images)]
+        pictures = zip(images.split(1), found, super().predict(images, (), unadapted).split(1), strict=True)
         return torch.cat([self._predict_one(*picture) for picture in pictures])
+
+    def pseudo_labels(self, image: Tensor, anatomy: Anatomy = ()) -> Tensor:
+        if not self.monitor.finds_lungs or self.monitor.source >= RIGHT:
+            return super().pseudo_labels(image, anatomy)
+        return pseudo_labels(self.predict(image, anatomy), self._lungs(anatomy[0][None]), self.classes)
 
     def _predict_one(self, image: Tensor, anatomy: Tensor, logits: Tensor) -> Tensor:
         if self.is_reference:  # Its two views are this model's own test-time augmentation.
@@ -147,11 +146,21 @@ class AutoAdapter(Adapter):
         return self.classes.with_lung_logit(logits, post_process(self.classes.lung_logit(logits)[0])[None])
 
     def _candidates(self, image: Tensor, anatomy: Tensor, source: Tensor | None = None) -> Tensor:
-        """The source model's logits and the student's, of one picture."""
+        """The source model's logits and the student's, of one picture.
+
+        A model that the scanner defeats, and that hasn't learned yet or can't, may manage with another tone curve.
+        """
         source, frame = self.forward(image) if source is None else source, _frame(anatomy)
-        framed = main_output(self.student(frame.cut(image)), image.shape[-2:])
         no_lung = self.classes.with_lung_logit(source, torch.full_like(source[:, :1], OUTSIDE_LOGIT))
-        return torch.cat([source, frame.paste(framed, outside=no_lung)])
+
+        def students(picture: Tensor) -> Tensor:
+            return frame.paste(main_output(self.student(frame.cut(picture)), image.shape[-2:]), outside=no_lung)
+
+        candidates = torch.cat([source, students(image)])
+        if (self.progress >= 1 and self.steps) or self._agreement(candidates, anatomy).max() >= POOR:
+            return candidates
+        toned = with_usual_tone(image)
+        return torch.cat([candidates, self.forward(toned), students(toned)])
 
     def _lungs(self, anatomy: Tensor) -> Tensor:
         """The reference's lung logit, in the model's convention."""
@@ -163,7 +172,9 @@ class AutoAdapter(Adapter):
 
     def _agreements(self, pictures: Sequence[Picture]) -> Tensor:
         """Of the masks that `predict` now gives."""
-        return torch.cat([self._agreement(self.predict(image, anatomy), anatomy) for image, anatomy in pictures]).cpu()
+        return torch.cat(
+            [self._agreement(self.predict(image, [anatomy[0]]), anatomy) for image, anatomy in pictures]
+        ).cpu()
 
     def examine(self, image: Tensor) -> Tensor:
         logits = self.reference.examine(image[:1].cpu()).logits

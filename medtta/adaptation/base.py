@@ -1,7 +1,7 @@
 """What every method shares: a private copy of the network, and a state that can be saved, loaded and reset."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,6 +17,8 @@ SAMPLE = 32
 """How many of a scanner's radiographs the methods that fit, then apply, learn from."""
 
 State = dict[str, Tensor]
+Anatomy = Sequence[Tensor]
+"""The reference's logits on each picture's grid, for a method that uses them. Without them it runs the reference."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class Adapter:
     settings_type: ClassVar[type[Section]] = Section
     online: ClassVar[bool] = False
     """Learns from every picture in turn, instead of from a sample first."""
+    changes_network: ClassVar[bool] = False
+    """Its `forward` is not the source model's."""
+    uses_reference: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -70,20 +75,24 @@ class Adapter:
         self.learn(images)
         return self.predict(images)
 
-    def learn(self, images: Tensor) -> None:
+    def learn(self, images: Tensor, anatomy: Anatomy = ()) -> None:
         """Adapt to a batch (N, C, H, W). This works under `no_grad` and `inference_mode` too."""
         with learning():
             self.update(plain(images).detach().clone())
 
-    def fit(self, sample: Iterable[Tensor]) -> None:
+    def fit(self, sample: Iterable[Tensor], anatomy: Anatomy = ()) -> None:
         """Adapt to a scanner's sample of (C, H, W) pictures. Their order and any repeats make no difference."""
-        for image in distinct(sample).values():
-            self.learn(image[None])
+        for place in distinct(sample := list(sample)):
+            self.learn(sample[place][None])
 
     @torch.no_grad()
-    def predict(self, images: Tensor) -> Tensor:
-        """The network's logits, with the state frozen."""
-        return self.forward(plain(images))
+    def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
+        """The network's logits, with the state frozen. `unadapted` is the source model's, where the caller has it."""
+        return self.forward(plain(images)) if unadapted is None or self.changes_network else unadapted
+
+    def pseudo_labels(self, image: Tensor, anatomy: Anatomy = ()) -> Tensor:
+        """The class probabilities that a plain copy of the network should learn for a batch of one."""
+        return self.classes.probabilities(self.predict(image, anatomy))
 
     @property
     def wants_more(self) -> bool:
@@ -140,9 +149,13 @@ class Adapter:
     def register_parameters(self, parameters: Mapping[str, Tensor]) -> None:
         self._trained = {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
 
+    @property
+    def unfrozen(self) -> State:
+        return {name: value for name, value in self._trained.items() if value.requires_grad}
+
     def gradients(self, loss: Tensor) -> list[Tensor] | None:
         """Of `loss` for the trained parameters, also left in `.grad`. None if they are zero or not finite."""
-        parameters = list(self._trained.values())
+        parameters = list(self.unfrozen.values())
         for parameter, gradient in zip(
             parameters, torch.autograd.grad(loss, parameters, materialize_grads=True), strict=True
         ):
@@ -169,5 +182,6 @@ def fingerprint(image: Tensor) -> int:
     return int.from_bytes(hashlib.sha256(image.detach().float().cpu().contiguous().numpy().data).digest()[:7]) + 1
 
 
-def distinct(images: Iterable[Tensor]) -> dict[int, Tensor]:
-    return dict(sorted({fingerprint(image): image for image in images}.items()))
+def distinct(images: Sequence[Tensor]) -> list[int]:
+    """The place of each picture, once, in an order that follows from their pixels."""
+    return [place for _, place in sorted({fingerprint(image): place for place, image in enumerate(images)}.items())]

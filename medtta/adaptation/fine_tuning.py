@@ -31,16 +31,18 @@ def fine_tune(
     steps: int,
     rate: float,
     generator: torch.Generator,
+    batch_size: int = 1,
 ) -> None:
-    """One picture a step. The learning rate is at most `rate` of its peak, and falls to zero over the second half."""
+    """The learning rate is at most `rate` of its peak, and falls to zero over the second half."""
     augment = Augment(generator.initial_seed())
-    epochs = range(steps // len(examples) + 1)
+    epochs = range(steps * batch_size // len(examples) + 1)
     order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs])
-    for step, chosen in enumerate(order[:steps].tolist()):
+    for step, chosen in enumerate(order[: steps * batch_size].view(steps, batch_size).tolist()):
         taken = max((int(slots["step"]) for slots in islice(optimizer.state.values(), 1)), default=0)
         schedule = min((taken + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * rate * schedule
-        inputs, labels = _augmented(examples[chosen], classes, augment)
+        batch = (_augmented(examples[index], classes, augment) for index in chosen)
+        inputs, labels = map(torch.cat, zip(*batch, strict=True))
         with mixed_precision(inputs.device):
             logits = main_output(network(inputs), inputs.shape[-2:])
         optimizer.zero_grad()

@@ -1,5 +1,6 @@
 """Normalisation layers, made adaptable."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,7 +135,7 @@ def _add_scale_and_shift(norm: Norm, like: Tensor) -> None:
             setattr(norm, name, nn.Parameter(like.new_full(shape, start), requires_grad=False))
 
 
-def set_blend(layers: list[nn.Module], blend: Blend, momentum: float = 0.0) -> None:
+def set_blend(layers: Sequence[nn.Module], blend: Blend, momentum: float = 0.0) -> None:
     for layer in layers:
         if isinstance(layer, BlendedNorm):
             layer.blend, layer.momentum = blend, momentum

@@ -23,8 +23,7 @@ def behind_heart_evidence(masks: Tensor, anatomy: Tensor) -> Tensor:
 
 def pseudo_labels(own_logits: Tensor, lung_logit: Tensor, classes: OutputClasses) -> Tensor:
     """Probabilities of the model's channels. Only the odds of lung change, so its other classes stay as it saw them."""
-    logits = classes.with_lung_logit(own_logits, post_process(lung_logit[0])[None])
-    return logits.sigmoid() if classes.is_sigmoid(logits) else logits.softmax(1)
+    return classes.probabilities(classes.with_lung_logit(own_logits, post_process(lung_logit[0])[None]))
 
 
 def pseudo_label_loss(logits: Tensor, labels: Tensor, classes: OutputClasses) -> Tensor:

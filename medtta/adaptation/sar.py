@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from medtta.adaptation.entropy import EntropyLoss
 from medtta.adaptation.tent import EntropyAdapter
 from medtta.imaging.dice import dice
+from medtta.networks.tracing import in_order_of_execution
 from medtta.settings import SARSettings
 
 MOMENTUM = 0.9
@@ -27,9 +28,15 @@ class SARAdapter(EntropyAdapter):
         super().prepare()
         self.running_dice = self.track("running_dice", torch.ones(()))
         self.resets = self.track("resets", torch.zeros((), dtype=torch.long))
+        self.has_frozen_top = False
 
-    def layers_to_train(self) -> list[nn.Module]:
-        return self.norms[: math.ceil(len(self.norms) * (1 - self.settings.frozen_top))]
+    def freeze_top_layers(self, images: Tensor) -> None:
+        """The top is what runs last, so this waits for the first picture."""
+        ordered = in_order_of_execution(self.norms, self.network, images[:1])
+        trained = ordered[: math.ceil(len(ordered) * (1 - self.settings.frozen_top))]
+        for layer in self.norms:
+            layer.requires_grad_(layer in trained)
+        self.has_frozen_top = True
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return torch.optim.SGD(parameters, self.settings.learning_rate, MOMENTUM)
@@ -37,6 +44,8 @@ class SARAdapter(EntropyAdapter):
     def update(self, images: Tensor) -> None:
         if self.missing_layers():
             return
+        if not self.has_frozen_top:
+            self.freeze_top_layers(images)
         loss = EntropyLoss(images, self.classes, self.settings)
         with self.averaging(images):
             logits = self.forward(images)
@@ -51,22 +60,22 @@ class SARAdapter(EntropyAdapter):
     def uphill(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         """The parameters, moved by rho along the globally normalised gradient."""
         scale = self.settings.rho / (nn.utils.get_total_norm(gradients) + 1e-12)
-        return [value.detach() + scale * slope for value, slope in zip(self._trained.values(), gradients, strict=True)]
+        return [value.detach() + scale * slope for value, slope in zip(self.unfrozen.values(), gradients, strict=True)]
 
     @contextmanager
     def moved_to(self, values: Sequence[Tensor]) -> Iterator[None]:
-        before = [parameter.data for parameter in self._trained.values()]
+        before = [parameter.data for parameter in self.unfrozen.values()]
         try:
-            for parameter, value in zip(self._trained.values(), values, strict=True):
+            for parameter, value in zip(self.unfrozen.values(), values, strict=True):
                 parameter.data = value
             yield
         finally:
-            for parameter, value in zip(self._trained.values(), before, strict=True):
+            for parameter, value in zip(self.unfrozen.values(), before, strict=True):
                 parameter.data = value
 
     @torch.no_grad()
     def watch_for_collapse(self, images: Tensor, logits: Tensor) -> None:
-        with self.moved_to([self._start[name] for name in self._trained]):
+        with self.moved_to([self._start[name] for name in self.unfrozen]):
             source, adapted = self.classes.lung_logit(self.forward(images)) > 0, self.classes.lung_logit(logits) > 0
         self.running_dice.lerp_(dice(source, adapted).mean().cpu(), 1 - SMOOTHING)
         if self.running_dice < self.settings.collapse_dice:

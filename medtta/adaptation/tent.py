@@ -1,7 +1,7 @@
 """TENT (Wang et al., ICLR 2021): minimise entropy over the normalisation layers' scale and shift."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from medtta.adaptation.adabn import AdaBNAdapter
 from medtta.adaptation.entropy import EntropyLoss
@@ -16,20 +16,16 @@ class EntropyAdapter(AdaBNAdapter):
 
     def prepare(self) -> None:
         super().prepare()
-        chosen = set(self.layers_to_train())
-        named = ((name, layer) for name, layer in self.network.named_modules() if layer in chosen)
+        named = ((name, layer) for name, layer in self.network.named_modules() if layer in self.norms)
         parameters = {f"{name}.{part}": getattr(layer, part) for name, layer in named for part in ("weight", "bias")}
         self.register_parameters(parameters)
         self.optimizer = self.make_optimizer(list(parameters.values())) if parameters else None
-
-    def layers_to_train(self) -> list[nn.Module]:
-        return self.norms
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return torch.optim.Adam(parameters, self.settings.learning_rate, fused=True)
 
     def missing_layers(self) -> str:
-        return "" if self.norms else "Nothing to adapt: this model has no normalisation layers."
+        return "" if self.norms else "Nothing to adapt: this model shows no normalisation layers."
 
     def update(self, images: Tensor) -> None:
         if self.missing_layers():

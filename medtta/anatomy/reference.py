@@ -46,7 +46,7 @@ class Findings:
         """Of the picture mirrored, and framed around the first view's lungs. Its mistakes are partly its own."""
         return self.first_view if self.refusal else self.look_again()
 
-    @property
+    @cached_property
     def logits(self) -> Tensor:
         return (self.first_view + self.second_view) / 2
 
@@ -61,10 +61,14 @@ class Findings:
         return self.view.refusal()
 
     @property
-    def is_mirrored(self) -> bool:
-        """Whether the heart lies on the picture's left."""
-        heart, lungs = (_mean_column(self.first_view[channel] > 0) for channel in (HEART, LUNG))
-        return heart < lungs
+    def heart_offset(self) -> float:
+        """How far the heart lies to the picture's right of the lungs' middle, as a share of their width."""
+        heart, lungs = ((self.first_view[channel] > 0).sum(0) for channel in (HEART, WHOLE_LUNG))
+        if not (heart.any() and lungs.any()):
+            return 0.0
+        columns = lungs.nonzero()[:, 0]
+        centre = (heart * torch.arange(len(heart))).sum() / heart.sum()
+        return float((centre - (columns[0] + columns[-1]) / 2) / (columns[-1] - columns[0] + 1))
 
 
 class Reference:
@@ -148,7 +152,3 @@ def _shipped() -> tuple[Model, ViewHead]:
         head = ViewHead()
     head.load_state_dict(safetensors.torch.load_file(WEIGHTS / "view_check.safetensors"))
     return load_model(), head.eval().requires_grad_(False)
-
-
-def _mean_column(mask: Tensor) -> float:
-    return float(mask.nonzero()[:, 1].float().mean()) if mask.any() else mask.shape[1] / 2

@@ -1,13 +1,32 @@
-"""The commands and their options."""
+"""The application, and the commands of a site audit."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import medtta
 from medtta.cli import display
+from medtta.cli.daily import decide, review, serve
+from medtta.cli.models import export, train
+from medtta.cli.options import (
+    Config,
+    Device,
+    Formats,
+    Ignore,
+    Input,
+    Json,
+    Labels,
+    Method,
+    Model,
+    RunFolder,
+    StateFolder,
+    Table,
+    Tags,
+    Threshold,
+    Trust,
+)
 
 app = typer.Typer(
     help="Adapt a lung segmentation model to each of a hospital's scanners, without labels.",
@@ -16,20 +35,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, and so headers.
 )
 state_app = typer.Typer(help="See or forget what is saved in a state folder.", no_args_is_help=True)
-
-Input = Annotated[
-    Path, Argument(help="A folder at any depth, or one file: DICOM, a picture, a 2D volume or a zip archive.")
-]
-RunFolder = Annotated[Path, Argument(help="A run folder, made by `medtta adapt`.")]
-StateFolder = Annotated[Path, Argument(help="The folder given to --state.")]
-Labels = Annotated[Path, Option(help="A folder of lung masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.")]
-Ignore = Annotated[Path | None, Option(help="A folder of masks of the pixels to leave out of the score.")]
-Model = Annotated[str, Option(help="A MONAI bundle's folder, or a shipped model: default or anatomy.")]
-Trust = Annotated[bool, Option("--trust-model", help="Let the bundle run Python of its own.")]
-Config = Annotated[Path | None, Option(help="A YAML file of settings. Options override it.")]
-Device = Annotated[str | None, Option(help="cpu or cuda. By default, CUDA where there is one.")]
-Tags = Annotated[str | None, Option(help="The DICOM keywords that name a scanner, with commas between.")]
-Table = Annotated[Path | None, Option(help="A CSV with the columns file and scanner.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,9 +62,12 @@ def demo(out: Annotated[Path, Option(help="The run folder to write.")] = Path("d
 
 
 @app.command()
-def scan(input: Input, config: Config = None, scanner_tags: Tags = None, scanner_table: Table = None) -> None:
+def scan(
+    input: Input, config: Config = None, scanner_tags: Tags = None, scanner_table: Table = None, json: Json = False
+) -> None:
     """Show a folder's scanners, and what a run would skip. Reads headers only."""
-    display.show_scan(medtta.scan(input, config=config, scanner_tags=scanner_tags, scanner_table=scanner_table))
+    found = medtta.scan(input, config=config, scanner_tags=scanner_tags, scanner_table=scanner_table)
+    (display.show_json if json else display.show_scan)(found)
 
 
 @app.command()
@@ -68,21 +76,20 @@ def adapt(
     out: Annotated[Path, Option(help="The run folder. The same command finishes or updates it.")],
     model: Model = "default",
     trust_model: Trust = False,
-    method: Annotated[str | None, Option(help="auto (the default), none, adabn, tent, sar or itta.")] = None,
+    method: Method = None,
     config: Config = None,
     state: Annotated[Path | None, Option(help="A folder that keeps each scanner's state from run to run.")] = None,
     episode: Annotated[
         str | None, Option(help="Reset the state for each image, study or run, or never (the default).")
     ] = None,
-    format: Annotated[str | None, Option(help="Any of png (the default), nifti and seg, with commas between.")] = None,
+    format: Formats = None,
     probabilities: Annotated[bool | None, Option("--probabilities", help="Also write probability maps.")] = None,
-    min_confidence: Annotated[
-        float | None, Option(help="The lowest expected Dice to accept. A finished run takes a new one.")
-    ] = None,
+    min_confidence: Threshold = None,
     scanner_tags: Tags = None,
     scanner_table: Table = None,
     device: Device = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run on.")] = None,
+    json: Json = False,
 ) -> None:
     """Adapt to each scanner, write masks, and flag the studies that can't be trusted."""
     with display.progress() as advance:
@@ -104,23 +111,30 @@ def adapt(
             scheduler=scheduler,
             progress=advance,
         )
-    display.show_run(run)
-    display.show_next_steps(run, out)
+    if json:
+        display.show_run_as_json(run)
+    else:
+        display.show_run(run)
+        display.show_next_steps(run, out)
     if not (has_masks := run.counts["accepted"] + run.counts["abstained"]):
         display.error_line(f"no radiograph was read from {input}")
     raise typer.Exit(0 if has_masks and not run.counts["failed"] else 1)
 
 
 @app.command()
-def flagged(run: RunFolder) -> None:
-    """List the studies that a person must look at, worst first."""
-    display.show_flagged(medtta.flagged(run))
+def flagged(run: RunFolder, json: Json = False) -> None:
+    """List the studies that a person has yet to look at, worst first."""
+    (display.show_json if json else display.show_flagged)(medtta.flagged(run))
 
 
 @app.command()
-def evaluate(run: RunFolder, labels: Labels, ignore: Ignore = None) -> None:
+def evaluate(run: RunFolder, labels: Labels, ignore: Ignore = None, json: Json = False) -> None:
     """Score a run against labels, for each scanner."""
-    display.show_evaluation(medtta.evaluate(run, labels=labels, ignore=ignore), run)
+    evaluation = medtta.evaluate(run, labels=labels, ignore=ignore)
+    if json:
+        display.show_json(evaluation)
+    else:
+        display.show_evaluation(evaluation, run)
 
 
 @app.command()
@@ -169,24 +183,8 @@ def calibrate(
     display.show_calibration(result, state)
 
 
-@app.command()
-def train(
-    config: Annotated[Path, Option(help="A YAML recipe.")],
-    out: Annotated[Path, Option(help="The bundle to write. The same command resumes it.")],
-    images: Annotated[Path | None, Option(help="A folder of radiographs.")] = None,
-    labels: Annotated[Path | None, Option(help="Their lung masks.")] = None,
-    data: Annotated[Path | None, Option(help="Instead, the folder of the sets that the recipe lists.")] = None,
-    teacher: Annotated[Path | None, Option(help="A bundle that labels whatever is unlabelled.")] = None,
-    val_images: Annotated[Path | None, Option(help="Radiographs to choose the best epoch on.")] = None,
-    val_labels: Annotated[Path | None, Option(help="Their lung masks.")] = None,
-    device: Device = None,
-) -> None:
-    """Train a source model, as a bundle that --model takes."""
-    sets = {"images": images, "labels": labels, "data": data, "val_images": val_images, "val_labels": val_labels}
-    result = medtta.train(config, out=out, teacher=teacher, device=device, on_epoch=display.show_epoch, **sets)
-    display.line(f"Chose epoch {result.chosen.number}. Use it with --model {out}")
-
-
+for command in (review, decide, serve, export, train):
+    app.command()(command)
 app.add_typer(state_app, name="state")
 
 

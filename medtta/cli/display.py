@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 import sys
 from collections import defaultdict
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from medtta.pipeline.scan import Scan
     from medtta.store.results import Flag, Result, Run
     from medtta.store.state_file import ScannerState
+    from medtta.training.export import Export
+    from medtta.training.few_labels import FineTuning
     from medtta.training.trainer import Epoch
 
 MOST_LINES = 12
@@ -69,6 +72,23 @@ def progress() -> Iterator[Callable[[int, int], None]]:
                 print(f"{done} of {total} radiographs", file=sys.stderr, flush=True)
 
         yield advance
+
+
+@contextmanager
+def working(what: str) -> Iterator[None]:
+    from rich.console import Console
+
+    with Console(stderr=True).status(what):
+        yield
+
+
+def show_json(result: Any) -> None:
+    """The dataclasses that the Python call returns."""
+    print(json.dumps(result, default=lambda it: {name: getattr(it, name) for name in it.__dataclass_fields__}))
+
+
+def show_run_as_json(run: Run) -> None:
+    show_json(json.loads((run.path / "run.json").read_bytes()) | {"path": str(run.path), "flagged": run.flagged})
 
 
 def _some(lines: Sequence[str], rest: str) -> None:
@@ -133,7 +153,7 @@ def show_next_steps(run: Run, out: Path) -> None:
     line(f"Accepted masks are in {out / 'masks'}. Next:" if run.counts["accepted"] else "No mask was accepted. Next:")
     line(f"  open {out / 'report.html'}")
     if run.flagged:
-        line(f"  medtta flagged {folder}    (studies to review: {len(run.flagged)})")
+        line(f"  medtta review {folder}    (studies to review: {len(run.flagged)}; `medtta flagged` lists them)")
     line(f"  medtta evaluate {folder} --labels DIR    (if you have labels)")
 
 
@@ -152,11 +172,24 @@ def show_evaluation(evaluation: Evaluation, run: Path) -> None:
             *(it.scanner, it.n, it.dice, f"{it.dice_low:.3f} to {it.dice_high:.3f}"),
             None if it.hd95 is None else f"{it.hd95:.1f} {it.hd95_unit}",
             *(f"{it.coverage:.0%}", it.dice_accepted),
+            *map(it.classes.get, evaluation.overall.classes),
         )
         for it in [*evaluation.scanners, evaluation.overall]
     ]
     aurc = evaluation.overall.normalised_aurc
-    table(["Scanner", "n", "Dice", "95% interval", "HD95", "Coverage", "Dice, accepted"], rows)
+    table(
+        [
+            "Scanner",
+            "n",
+            "Dice",
+            "95% interval",
+            "HD95",
+            "Coverage",
+            "Dice, accepted",
+            *map(printable, evaluation.overall.classes),
+        ],
+        rows,
+    )
     line(f"Mean of scanners {evaluation.mean_of_scanners:.3f}; normalised AURC {_cell(aurc)}.")
     _label_problems(evaluation.problems)
     line(f"Wrote {run / 'evaluation.csv'}, and added the scores to {run / 'report.html'}")
@@ -194,9 +227,36 @@ def show_calibration(it: Calibration, state: Path) -> None:
 
 def show_states(states: Sequence[ScannerState]) -> None:
     table(
-        ["Scanner", "Learned from", "Confidence", "State"],
-        [(it.scanner, it.radiographs, it.confidence, it.account) for it in states],
+        ["Scanner", "Learned from", "Confidence: baseline", "now", "State"],
+        [
+            (it.scanner, it.radiographs, it.history.baseline or it.confidence, it.history.present, it.account)
+            for it in states
+        ],
     )
+
+
+def show_review_address(address: str) -> None:
+    line(address)
+    line("Keep this address to yourself: it opens the pictures. Each decision is saved at once, and Ctrl+C stops.")
+
+
+def show_export(it: Export) -> None:
+    line(f"{it.scanner}: fitted on {it.learned_from} radiographs. The Dice to expect, on {it.held_out} others:")
+    table(
+        ["Unadapted", "This bundle", "The run"],
+        [(it.expected_dice_unadapted, it.expected_dice, it.expected_dice_of_run)],
+    )
+    for note in it.notes:
+        line(note)
+    line(f"Wrote {it.path}. Run alone, it neither adapts further nor flags a bad mask.")
+
+
+def show_fine_tuning(it: FineTuning) -> None:
+    figures = f"Dice on the {it.held_out} held out went from {it.dice_before:.3f} to {it.dice_after:.3f}"
+    if it.helped:
+        line(f"It helped: {figures}. Use it with --model {it.model}")
+    else:
+        line(f"It did not help: {figures}. {it.model} holds the model as it was.")
 
 
 def show_epoch(epoch: Epoch) -> None:

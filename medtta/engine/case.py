@@ -10,14 +10,17 @@ from torch import Tensor
 from medtta.adaptation.base import fingerprint
 from medtta.anatomy.reference import Findings, Reference
 from medtta.anatomy.view_check import Pose
+from medtta.imaging.geometry import take_from
 from medtta.io.grid import Spacing
 from medtta.models.preprocessing import Preprocessing
+
+WRONG_SIDE = 0.02
+"""How far to the picture's left of the lungs' middle the heart must lie, as a share of their width, to be noted."""
+SIDES_NOTE = "the heart lies on the wrong side (a mirrored film, or dextrocardia), so right and left can't be trusted"
 
 
 @dataclass(frozen=True)
 class Case:
-    picture: Tensor
-    """The upright radiograph, (1, H, W), of any size and range. Masks and verdicts are about this."""
     image: Tensor
     """The network's upright input, (C, H, W), on its device."""
     placement: np.ndarray
@@ -36,32 +39,46 @@ class Case:
         may_correct: bool = True,
     ) -> "Case":
         """From grey values of 0 to 255, rows first. A chest that is surely turned or a negative is put right."""
-        picture = torch.from_numpy(pixels)[None]
-        findings, pose = reference.examine(picture), Pose()
-        if may_correct and (corrected := _corrected(picture, findings, reference)):
-            pose, picture, findings = corrected
+        findings, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
+        if may_correct and (corrected := _corrected(findings, reference)):
+            pose, findings = corrected
         spacing = (spacing[1], spacing[0]) if spacing and pose.turn.transpose else spacing
-        image, placement = preprocessing(picture[0].numpy(), spacing)
-        return cls(picture, image.nan_to_num().to(reference.device), placement, findings, pose)
+        image, placement = preprocessing(findings.picture[0].numpy(), spacing)
+        return cls(image.nan_to_num().to(reference.device), placement, findings, pose)
 
     @classmethod
     def of_input(cls, image: Tensor, reference: Reference) -> "Case":
         """From an upright input that the caller has preprocessed."""
-        picture = image[:1].detach().float().cpu()
-        return cls(picture, image, np.eye(3), reference.examine(picture))
+        return cls(image, np.eye(3), reference.examine(image[:1].cpu()))
+
+    @property
+    def picture(self) -> Tensor:
+        """The upright radiograph, (1, H, W), of any size and range. Masks and verdicts are about this."""
+        return self.findings.picture
+
+    @property
+    def has_heart_on_wrong_side(self) -> bool:
+        return not self.findings.refusal and self.findings.heart_offset < -WRONG_SIDE
+
+    @property
+    def note(self) -> str:
+        return "; ".join(filter(None, [self.correction.note, SIDES_NOTE * self.has_heart_on_wrong_side]))
+
+    def anatomy(self) -> Tensor:
+        """The reference's logits on the grid of `image`."""
+        return take_from(self.findings.logits[None], self.placement, self.image.shape[-2:])[0].to(self.image.device)
 
     @cached_property
     def fingerprint(self) -> int:
         return fingerprint(self.image)
 
 
-def _corrected(picture: Tensor, findings: Findings, reference: Reference) -> tuple[Pose, Tensor, Findings] | None:
-    if (pose := findings.view.correction) is None:
+def _corrected(stored: Findings, reference: Reference) -> tuple[Pose, Findings] | None:
+    if (pose := stored.view.correction) is None:
         return None
-    findings = reference.examine(pose.put_right(picture).contiguous())
+    findings = reference.examine(pose.put_right(stored.picture).contiguous())
     if findings.view.refusal(header_disagrees=True):
         return None
-    if pose.turn != Pose().turn and findings.is_mirrored:  # A turn and a flip differ only in the heart's side.
-        pose = replace(pose, turn=pose.turn.mirrored())
-        findings = reference.examine(pose.put_right(picture).contiguous())
-    return pose, pose.put_right(picture).contiguous(), findings
+    if pose.turn != Pose().turn and findings.heart_offset < 0:  # A turn and a flip differ only in the heart's side.
+        return replace(pose, turn=pose.turn.mirrored()), reference.examine(findings.picture.flip(-1))
+    return pose, findings

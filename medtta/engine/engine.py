@@ -1,6 +1,7 @@
 """The engine. Folder runs, Dask workers and the MONAI plugin are all ways into it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -9,15 +10,15 @@ import torch
 from torch import Tensor
 
 from medtta.abstention.verdict import Verdict, expected_dice_of, judge
-from medtta.adaptation.auto import AutoAdapter
 from medtta.adaptation.base import Adapter, Outcome, State
 from medtta.adaptation.methods import make_adapter
 from medtta.anatomy.reference import Reference
 from medtta.devices import is_out_of_memory, mixed_precision
 from medtta.engine.case import Case
 from medtta.errors import MedttaError, Unreadable, one_line
-from medtta.imaging.geometry import put_back, take_from
+from medtta.imaging.geometry import put_back
 from medtta.models.outputs import OutputClasses
+from medtta.models.structures import Structure, structure_logits
 from medtta.models.upright import Upright
 from medtta.settings import Settings
 
@@ -50,6 +51,8 @@ class Segmentation:
     lung_logit_before: Tensor
     """The unadapted model's."""
     expected_dice_before: float
+    structure_logits: Tensor
+    """(structures, H, W), as `structure_logits` gives them."""
 
 
 class Engine:
@@ -58,6 +61,7 @@ class Engine:
     Args:
         mixed: segment in bfloat16, where the hardware has it.
         check_views: learn only from upright frontal chests.
+        structures: the classes to keep apart in a segmentation.
 
     Example:
         >>> engine.fit(sample)  # Or, for an online method, engine.learn([case]) before each case
@@ -73,11 +77,12 @@ class Engine:
         *,
         mixed: bool = False,
         check_views: bool = True,
+        structures: Sequence[Structure] = (),
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
+        self.structures = structures
         self.adapter = make_adapter(network, classes, settings, reference)
-        keeps_source = type(self.adapter) in (Adapter, AutoAdapter)
-        self._source = self.adapter if keeps_source else Adapter(network, classes=classes)
+        self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
 
@@ -100,16 +105,15 @@ class Engine:
 
     def fit(self, sample: Iterable[Case]) -> None:
         """Learn from a sample as a whole, whatever its order."""
-        cases = self._new(sorted(sample, key=lambda case: case.fingerprint))
-        if isinstance(self.adapter, AutoAdapter):
-            self._learn(cases)
-        else:
-            for case in cases:
-                self._learn([case])
+        if cases := self._new(sorted(sample, key=lambda case: case.fingerprint)):
+            with self._learning_from(cases):
+                self.adapter.fit([case.image for case in cases], self._anatomy(cases))
 
     def learn(self, cases: Sequence[Case]) -> list[Case]:
         """Learn from a batch of one size as it arrives. Returns those that were new and fit to learn from."""
-        self._learn(new := self._new(cases))
+        if new := self._new(cases):
+            with self._learning_from(new):
+                self.adapter.learn(torch.stack([case.image for case in new]), self._anatomy(new))
         return new
 
     def pass_over(self, fingerprints: Iterable[int]) -> None:
@@ -121,6 +125,9 @@ class Engine:
     def predict(self, cases: Sequence[Case]) -> Tensor:
         """The network's logits for a batch of one size, with the state frozen."""
         return self._predict(cases, with_source=False)[0]
+
+    def pseudo_labels(self, case: Case) -> Tensor:
+        return self.adapter.pseudo_labels(case.image[None], self._anatomy([case]))
 
     def segment(self, cases: Sequence[Case], threshold: float) -> Iterator[Segmentation | Unreadable]:
         """Each case's mask and verdict, or why the network gave none."""
@@ -149,14 +156,17 @@ class Engine:
 
     def _predict_at_once(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         images = torch.stack([case.image for case in cases])
-        if not isinstance(self.adapter, AutoAdapter):
-            adapted, may_differ = self.adapter.predict(images), type(self.adapter) is not Adapter
-            return adapted, self._unadapted(images) if with_source and may_differ else adapted
+        if self.adapter.changes_network and not with_source:
+            return (self.adapter.predict(images),) * 2
         unadapted = self._unadapted(images)
-        adapted = self.adapter.predict(images, torch.stack([_anatomy(case) for case in cases]), unadapted)
-        refused = [index for index, case in enumerate(cases) if case.findings.refusal]
-        adapted[refused] = unadapted[refused]  # There is no chest to frame.
+        adapted = self.adapter.predict(images, self._anatomy(cases), unadapted)
+        if self.adapter.uses_reference:
+            refused = [index for index, case in enumerate(cases) if case.findings.refusal]
+            adapted[refused] = unadapted[refused]  # There is no chest to frame.
         return adapted, unadapted
+
+    def _anatomy(self, cases: Sequence[Case]) -> list[Tensor]:
+        return [case.anatomy() for case in cases] if self.adapter.uses_reference else []
 
     @torch.no_grad()
     def _unadapted(self, images: Tensor) -> Tensor:
@@ -170,7 +180,12 @@ class Engine:
         verdict, before = judge(after, case.findings, threshold), before.nan_to_num(-1)
         is_same = torch.equal(after, before)
         expected_dice_before = verdict.expected_dice if is_same else expected_dice_of(before, case.findings)
-        return Segmentation(after, verdict, before, expected_dice_before)
+        structures = (
+            put_back(structure_logits(logits, self.structures)[None].cpu(), case.placement, case.picture.shape[-2:])
+            if self.structures
+            else after[None, :0]
+        )
+        return Segmentation(after, verdict, before, expected_dice_before, structures[0])
 
     def _new(self, cases: Sequence[Case]) -> list[Case]:
         if not (self.adapter.online or self.adapter.wants_more):
@@ -178,14 +193,10 @@ class Engine:
         new = {it.fingerprint: it for it in cases if it.fingerprint not in self.seen and self.may_learn_from(it)}
         return list(new.values())
 
-    def _learn(self, cases: Sequence[Case]) -> None:
-        if not cases:
-            return
+    @contextmanager
+    def _learning_from(self, cases: Sequence[Case]) -> Iterator[None]:
         try:
-            if isinstance(self.adapter, AutoAdapter):
-                self.adapter.fit([case.image for case in cases], [_anatomy(case) for case in cases])
-            else:
-                self.adapter.learn(torch.stack([case.image for case in cases]))
+            yield
         except (RuntimeError, ValueError, MemoryError) as error:
             if is_out_of_memory(error):
                 raise MedttaError("adaptation ran out of memory; free some, or set fewer `workers`") from error
@@ -203,11 +214,6 @@ class Engine:
                     return True  # Learning will say so.
                 self._takes_shape[image.shape] = False
         return self._takes_shape[image.shape]
-
-
-def _anatomy(case: Case) -> Tensor:
-    """The reference's logits on the grid of the network's input."""
-    return take_from(case.findings.logits[None], case.placement, case.image.shape[-2:])[0].to(case.image.device)
 
 
 def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor) -> bool:

@@ -55,7 +55,7 @@ def calibrate(
         if not 0 < value < 1:
             raise MedttaError(f"{name} must lie between 0 and 1, not {value}")
     finished = open_run(run)
-    cases, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None, distances=False)
+    cases, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None, in_full=False)
     one_a_study = {case.study_uid or case.file: case for case in cases}  # Two films of one study are not two trials.
     scores = np.array([(case.confidence, case.dice) for case in one_a_study.values()])
     confidences, failed = scores[:, 0], scores[:, 1] < dice

@@ -111,7 +111,7 @@ def compare(
                     device=device,
                     progress=lambda count, total: progress(count, total * len(each)),
                 )
-                scores, problems = score_run(run, truths, ignores, distances=False)
+                scores, problems = score_run(run, truths, ignores, in_full=False)
                 baseline = baseline or {score.file: score.dice for score in scores}
                 rows += _rows(run, scores, baseline)
         finally:

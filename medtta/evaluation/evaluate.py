@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
 from medtta.evaluation.scoring import FAILURE_DICE, LabelProblem, Score, score_run
+from medtta.io.tables import table_text
 from medtta.report.page import write_report
 from medtta.store.evaluation_files import results_digest
-from medtta.store.folders import claim_folder
+from medtta.store.folders import tables_lock
 from medtta.store.own_files import Ledger
 from medtta.store.results import as_table, open_run
 
@@ -38,6 +40,8 @@ class ScannerScore:
     failures_accepted: float | None
     """The share of accepted masks under Dice 0.85."""
     normalised_aurc: float | None
+    classes: dict[str, float]
+    """The mean Dice of each class, where the model and the labels have several."""
 
 
 @dataclass(frozen=True)
@@ -60,28 +64,38 @@ def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None =
         ignore: a folder of masks of the pixels to leave out of the score.
     """
     finished = open_run(run)
-    with claim_folder(finished.path, marker="run.json", kind="run"):
-        scores, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None)
-        by_scanner = defaultdict(list)
-        for score in scores:
-            by_scanner[score.scanner].append(score)
-        rows = [_summarise(scanner, by_scanner[scanner]) for scanner in sorted(by_scanner)]
-        mean = float(np.mean([row.dice for row in rows]))
-        evaluation = Evaluation(rows, _summarise(OVERALL, scores), mean, _curve(scores), scores, problems)
+    scores, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None)
+    by_scanner = defaultdict(list)
+    for score in scores:
+        by_scanner[score.scanner].append(score)
+    rows = [_summarise(scanner, by_scanner[scanner]) for scanner in sorted(by_scanner)]
+    mean = float(np.mean([row.dice for row in rows]))
+    evaluation = Evaluation(rows, _summarise(OVERALL, scores), mean, _curve(scores), scores, problems)
 
-        ledger = Ledger(finished.path)
-        ledger.write("evaluation.csv", as_table(ScannerScore, [*rows, evaluation.overall]))
-        ledger.write("evaluation_files.csv", as_table(Score, scores))
+    with tables_lock(finished.path):
+        ledger, present = Ledger(finished.path), open_run(run)  # The service may have added to it.
+        ledger.write("evaluation.csv", _with_class_columns([*rows, evaluation.overall], evaluation))
+        ledger.write("evaluation_files.csv", _with_class_columns(scores, evaluation))
         ledger.write("label_problems.csv", as_table(LabelProblem, problems))
         ledger.write("evaluation.json", json.dumps(asdict(evaluation) | {"results": results_digest(finished.results)}))
-        write_report(finished)
+        write_report(present)
     return evaluation
+
+
+def _with_class_columns(rows: Sequence[ScannerScore] | Sequence[Score], evaluation: Evaluation) -> str:
+    cells = [
+        {name: value for name, value in vars(row).items() if name != "classes"}
+        | {f"dice {name}": row.classes.get(name) for name in evaluation.overall.classes}
+        for row in rows
+    ]
+    return table_text(list(cells[0]), cells)
 
 
 def _summarise(scanner: str, scores: Sequence[Score]) -> ScannerScore:
     dice, confidence = _columns(scores)
     accepted = dice[[score.accepted for score in scores]]
     measured = [score for score in scores if score.hd95_px is not None]
+    names = dict.fromkeys(name for score in scores for name in score.classes)
     in_mm = all(score.hd95_mm is not None for score in measured)
     distances = np.array([score.hd95_mm if in_mm else score.hd95_px for score in measured])
     return ScannerScore(
@@ -95,6 +109,7 @@ def _summarise(scanner: str, scores: Sequence[Score]) -> ScannerScore:
         dice_accepted=_mean(accepted),
         failures_accepted=_mean(accepted < FAILURE_DICE),
         normalised_aurc=normalised_aurc(dice, confidence),
+        classes={name: fmean(it.classes[name] for it in scores if name in it.classes) for name in names},
     )
 
 

@@ -1,5 +1,7 @@
 """A mask as two lungs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import ndimage
 
@@ -33,3 +35,21 @@ def between(first: np.ndarray, last: np.ndarray) -> np.ndarray:
 
 def _middle_column(mask: np.ndarray) -> float:
     return float(np.average(np.arange(mask.shape[1]), weights=mask.sum(0)))
+
+
+def full_size_sides(mask: np.ndarray) -> list[np.ndarray]:
+    """As `split_sides`, but on a coarse copy, which is far quicker."""
+    return shared_out(mask, split_sides(mask[:: _step(mask), :: _step(mask)]))
+
+
+def shared_out(mask: np.ndarray, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each pixel of a mask, given to the nearest of `parts`. They are of its size, or sampled as `_step` says."""
+    step = _step(mask)
+    coarse = [part[::step, ::step] if part.shape == mask.shape else part for part in parts]
+    distances = [ndimage.distance_transform_edt(~it) if it.any() else np.full(it.shape, np.inf) for it in coarse]
+    nearest = np.argmin(distances, 0).astype(np.uint8).repeat(step, 1).repeat(step, 0)[: len(mask), : mask.shape[1]]
+    return [mask & (nearest == index) for index in range(len(parts))]
+
+
+def _step(mask: np.ndarray) -> int:
+    return max(min(mask.shape) // 128, 1)

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
@@ -18,5 +19,10 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = False)
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
+        if durable and os.name == "posix":  # The new name is in the folder, which is written apart.
+            folder = os.open(path.parent, os.O_RDONLY)
+            with suppress(OSError):  # Some network file systems can't.
+                os.fsync(folder)
+            os.close(folder)
     finally:
         partial.unlink(missing_ok=True)

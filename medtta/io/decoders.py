@@ -87,7 +87,8 @@ def _stop(child: subprocess.Popen) -> None:
 
 def _serve() -> None:
     """Answer requests until the parent closes the pipe or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for ending in (signal.SIGINT, signal.SIGTERM):  # A terminal and systemd send them to children too.
+        signal.signal(ending, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A codec that prints must not write into the answers.

@@ -1,5 +1,6 @@
 """Opening DICOM files, and what a header says of its picture."""
 
+import copy
 import io
 import math
 import re
@@ -43,10 +44,16 @@ def read_dicom(file: IO[bytes], *, pixels: bool) -> Dataset:
     if uid.DeflatedExplicitVRLittleEndian.encode() in start:
         _check_inflated_size(file)
     file.seek(0)
-    dataset = pydicom.dcmread(file, force=True, stop_before_pixels=not pixels)
-    if not dataset.file_meta.get("TransferSyntaxUID"):
-        implicit, little_endian = dataset.original_encoding
-        dataset.file_meta.TransferSyntaxUID = _SYNTAX_BY_ENCODING[bool(implicit), bool(little_endian)]
+    return with_transfer_syntax(pydicom.dcmread(file, force=True, stop_before_pixels=not pixels))
+
+
+def with_transfer_syntax(dataset: Dataset) -> Dataset:
+    """One that states none gets, in a copy, the one that it was read in."""
+    if getattr(dataset, "file_meta", {}).get("TransferSyntaxUID"):
+        return dataset
+    (implicit, little_endian), dataset = dataset.original_encoding, copy.deepcopy(dataset)
+    dataset.ensure_file_meta()
+    dataset.file_meta.TransferSyntaxUID = _SYNTAX_BY_ENCODING[bool(implicit), little_endian is not False]
     return dataset
 
 

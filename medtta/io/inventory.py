@@ -102,6 +102,15 @@ def read_entry(root: Path, name: str, tags: Sequence[str]) -> Entry:
     return entry
 
 
+def entry_of_dataset(dataset: Dataset, tags: Sequence[str]) -> Entry:
+    entry = Entry("", "dicom")
+    try:
+        _read_header(entry, dicom_header.with_transfer_syntax(dataset), tags)
+    except MedttaError as problem:
+        entry.problem = problem
+    return entry
+
+
 def _kind_of(error: Exception) -> str:
     """A parser's message may quote the header's bytes, and so the patient's name."""
     return one_line(error) if isinstance(error, MemoryError) else f"its header is damaged ({type(error).__name__})"

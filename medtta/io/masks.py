@@ -11,17 +11,15 @@ import numpy as np
 from medtta.io.grid import Grid
 
 
-def mask_png(mask: np.ndarray) -> bytes:
-    """8-bit, 0 and 255."""
-    return grey_png(mask.view(np.uint8), scale=255)
+def png(values: np.ndarray, level: int = 2) -> bytes:
+    """8-bit grey, in which a mask is 0 and 255.
 
-
-def grey_png(values: np.ndarray, scale: int = 1) -> bytes:
-    """Unfiltered rows through zlib-ng, which on a full-size mask is several times as fast as any PNG library."""
+    Unfiltered rows go through zlib-ng, which on a full-size mask is several times as fast as any PNG library.
+    """
     rows = np.zeros((len(values), values.shape[1] + 1), np.uint8)  # Each starts with its filter type.
-    np.multiply(values, scale, out=rows[:, 1:])
+    np.multiply(values.view(np.uint8), 255 if values.dtype == bool else 1, out=rows[:, 1:])
     header = struct.pack(">IIBBBBB", values.shape[1], len(values), 8, 0, 0, 0, 0)
-    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(rows.tobytes(), level=2), b"IEND"
+    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(rows.tobytes(), level=level), b"IEND"
     return b"\x89PNG\r\n\x1a\n" + b"".join((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
 
 
@@ -29,6 +27,7 @@ def nifti(values: np.ndarray, grid: Grid, like: Any = None) -> bytes:
     """A gzipped NIfTI on the grid of the NIfTI `like`, or else laid out as ITK reads the radiograph."""
     import nibabel  # Slow to import, and not a default output.
 
+    values = values.view(np.uint8) if values.dtype == bool else values
     if like is None:
         is_axial = not (grid.origin[2] or grid.across[2] or grid.down[2])  # Otherwise ITK needs a third axis.
         image = nibabel.Nifti1Image(values.T if is_axial else values.T[..., None], grid.ras_affine)

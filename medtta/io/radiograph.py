@@ -1,17 +1,23 @@
-"""One radiograph's pixels, from a file of any supported format."""
+"""One radiograph's pixels, from a file of any supported format, a Dataset or an array."""
 
+import copy
 import io
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydicom import Dataset
 
 from medtta.errors import MedttaError, Unreadable, one_line
-from medtta.io.dicom_header import check_radiograph, read_dicom
+from medtta.io.dicom_header import check_radiograph, read_dicom, with_transfer_syntax
 from medtta.io.formats import Format, file_format
 from medtta.io.grey import displayed
 from medtta.io.grey_range import own_range
+from medtta.io.limits import check_shape
 from medtta.io.pictures import picture_values
 from medtta.io.shrink import shrink_factor, shrunk
 from medtta.io.sources import checksum, read_source
@@ -24,7 +30,7 @@ class Radiograph:
     """What a viewer would show: float32 from 0 to 255, rows first, perhaps shrunk."""
     shape: tuple[int, int]
     """Rows and columns of the file's own pixel grid."""
-    checksum: str
+    checksum: str = ""
     """Of the whole file."""
 
 
@@ -34,19 +40,51 @@ def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | No
     Raises:
         NotRadiograph, Unreadable: with the reason.
     """
-    try:
+    with _decoding():
         kind, file = file_format(path), read_source(path)
-        if kind == "dicom":
-            dataset = read_dicom(file, pixels=True)
-            if not dataset:  # What pydicom gives for a file that ends among its compressed pixels.
-                raise Unreadable("the file is cut short")
-            check_radiograph(dataset)
-            pixels, shape = 255 * displayed(dataset, min_side, inverted), (dataset.Rows, dataset.Columns)
-        else:
-            values = _values(kind, path, file)
-            pixels, shape = _scaled(values, kind, min_side), values.shape
-            pixels = 255 - pixels if inverted else pixels
-        return Radiograph(pixels, shape, checksum(file.getvalue()))
+        if kind != "dicom":
+            radiograph = _of_values(_values(kind, path, file), kind, min_side, inverted)
+        elif dataset := read_dicom(file, pixels=True):
+            radiograph = _of_dataset(dataset, min_side, inverted)
+        else:  # What pydicom gives for a file that ends among its compressed pixels.
+            raise Unreadable("the file is cut short")
+        return replace(radiograph, checksum=checksum(file.getvalue()))
+
+
+def radiograph_of_dataset(dataset: Dataset, min_side: int | None, inverted: bool | None) -> Radiograph:
+    if "PixelData" not in dataset:
+        raise Unreadable("the Dataset has no pixel data; was it read with stop_before_pixels?")
+    with _decoding():
+        return _of_dataset(with_transfer_syntax(copy.deepcopy(dataset)), min_side, inverted)
+
+
+def radiograph_of_array(array: Any, min_side: int | None, inverted: bool | None) -> Radiograph:
+    """Rows first, of any range. It may have axes of one, or three equal channels."""
+    values = np.squeeze(array.detach().float().cpu().numpy() if hasattr(array, "detach") else np.asarray(array))
+    if values.ndim == 3 and min(values.shape) in (3, 4):
+        values = values.take(1, int(np.argmin(values.shape)))  # Green stands for grey.
+    if values.ndim != 2 or values.dtype.kind not in "uif":
+        raise Unreadable(
+            f"expected a path, a Dataset or one picture's grey values, not {values.dtype} of shape {values.shape}"
+        )
+    check_shape(*values.shape)
+    return _of_values(np.nan_to_num(values, posinf=0, neginf=0), "picture", min_side, inverted)
+
+
+def _of_dataset(dataset: Dataset, min_side: int | None, inverted: bool | None) -> Radiograph:
+    check_radiograph(dataset)
+    return Radiograph(255 * displayed(dataset, min_side, inverted), (dataset.Rows, dataset.Columns))
+
+
+def _of_values(values: np.ndarray, kind: Format, min_side: int | None, inverted: bool | None) -> Radiograph:
+    pixels = _scaled(values, kind, min_side)
+    return Radiograph(255 - pixels if inverted else pixels, values.shape)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
     except MedttaError:
         raise
     except Exception as error:  # Damaged files make the decoders raise every kind there is.

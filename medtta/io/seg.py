@@ -1,22 +1,35 @@
-"""DICOM SEG: a radiograph's mask as a right and a left lung."""
+"""DICOM SEG: a radiograph's masks, a segment each, and what they say of their own standing."""
 
 import hashlib
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.sr.codedict import codes
-from scipy import ndimage
 
 from medtta import __version__
-from medtta.imaging.sides import split_sides
+from medtta.imaging.sides import full_size_sides
 from medtta.imaging.turns import Turn
 from medtta.io.dicom_header import instance_uid, numbers, read_dicom, sop_class, text
+from medtta.io.labels.seg import seg_segments
+from medtta.io.labels.values import Segment
+from medtta.io.seg_codes import describe_segment
 from medtta.io.sources import open_source
 
+Standing = Literal["accepted", "abstained", "checked", "corrected"]
+
+WARNING = "ABSTAINED, do not use: "
+SIDES_IN_DOUBT = "; sides unsure"
+_STANDINGS = {  # The series' number and description, and the content label
+    "accepted": (900, "medtta lung masks", "LUNGS"),
+    "abstained": (999, f"{WARNING}medtta lung masks", "ABSTAINED"),
+    "checked": (901, "medtta lung masks, checked by a person", "CHECKED"),
+    "corrected": (902, "medtta lung masks, corrected by a person", "CORRECTED"),
+}
 _LOSSY_METHODS = {uid.JPEGBaseline8Bit: "ISO_10918_1", uid.JPEGExtended12Bit: "ISO_10918_1"}
 _COPIED_IF_VALID = {
     **dict.fromkeys(("PatientName", "ReferringPhysicianName"), r"[^=]{0,64}(=[^=]{0,64}){0,2}"),
@@ -29,63 +42,92 @@ _COPIED_IF_VALID = {
 }
 
 
-def lung_seg(mask: np.ndarray, radiograph: Path, *, accepted: bool, turn: Turn | None = None) -> bytes:
-    """An abstained mask says so in its series description, its content label and each segment's label.
+def new_seg(
+    lungs: np.ndarray,
+    classes: Sequence[tuple[str, bool, np.ndarray]],
+    radiograph: Path,
+    standing: Standing,
+    turn: Turn | None = None,
+    doubts_sides: bool = False,
+) -> bytes:
+    """A segment for each of `classes`: its name, whether it is lung, and its mask.
 
-    `turn` laid the radiograph upright, with the heart on the right of the picture.
+    Without classes, the lungs are split into right and left by where they lie. `turn` laid the radiograph upright,
+    with the heart on the right of the picture.
     """
     with open_source(radiograph) as file:
         header = read_dicom(file, pixels=False)
-    fingerprint = hashlib.sha256(np.packbits(mask).tobytes()).hexdigest()
-    source = _source(header, fingerprint)
     if turn is None:  # Rows that run towards the patient's right are a mirror image.
         turn = Turn(flips=(-1,) if text(header, "PatientOrientation").startswith("R") else ())
-    right, left = map(turn.undo, _sides(turn.apply(mask)))
+    if not classes:
+        right, left = map(turn.undo, full_size_sides(turn.apply(lungs)))
+        classes = [("Right lung", True, right), ("Left lung", True, left)]
 
-    warning = "" if accepted else "ABSTAINED, do not use: "
-    seeds = [source.SOPInstanceUID, fingerprint, warning]
+    # highdicom's checks on full-size frames take as long as the rest of a run, so it is given small, empty ones.
+    source = _source(header, lungs)
     seg = hd.seg.Segmentation(
         source_images=[source],
-        pixel_array=np.stack([right, left], axis=-1)[None],
+        pixel_array=np.zeros((1, source.Rows, source.Columns, len(classes)), bool),
         segmentation_type="BINARY",
-        segment_descriptions=[_segment(1, "Right", warning), _segment(2, "Left", warning)],
-        series_instance_uid=uid.generate_uid(entropy_srcs=[*seeds, "series"]),
-        sop_instance_uid=uid.generate_uid(entropy_srcs=[*seeds, "instance"]),
-        series_number=900 if accepted else 999,
+        segment_descriptions=[describe_segment(number, *it[:2]) for number, it in enumerate(classes, 1)],
+        series_instance_uid=hd.UID(),
+        sop_instance_uid=hd.UID(),
+        series_number=1,
         instance_number=1,
         manufacturer="medtta",
         manufacturer_model_name="medtta",
         software_versions=__version__,
         device_serial_number="0",
-        series_description=f"{warning}medtta lung masks",
-        content_label="LUNGS" if accepted else "ABSTAINED",
+        series_description=SIDES_IN_DOUBT * doubts_sides,
+        content_label="LUNGS",
         omit_empty_frames=False,
     )
     seg.SpecificCharacterSet, seg.PatientOrientation = "ISO_IR 192", _orientation(header, turn)
     _copy_deidentification(header, seg)
+    return _finished(seg, [mask for *_, mask in classes], standing)
+
+
+def read_segments(content: bytes) -> list[Segment]:
+    """Of one of our own SEGs."""
+    return seg_segments(read_dicom(io.BytesIO(content), pixels=True), "")
+
+
+def restated(content: bytes, standing: Standing, masks: Sequence[np.ndarray] = ()) -> bytes:
+    """One of our own SEGs as a new instance, with another standing and perhaps other masks."""
+    seg = read_dicom(io.BytesIO(content), pixels=True)
+    return _finished(seg, masks or [mask for _, mask in seg_segments(seg, "")], standing)
+
+
+def _finished(seg: Dataset, masks: Sequence[np.ndarray], standing: Standing) -> bytes:
+    """Its UIDs follow from its source, masks and standing: the same result has the same, and any other has new ones."""
+    frames = np.stack(masks)
+    packed = np.packbits(frames, axis=None, bitorder="little").tobytes()
+    seg.Rows, seg.Columns, seg.PixelData = *frames.shape[1:], packed + bytes(len(packed) % 2)
+    overlaps = np.count_nonzero(frames) > np.count_nonzero(frames.any(0))
+    seg.SegmentsOverlap = "YES" if overlaps else "NO"
+
+    doubt = SIDES_IN_DOUBT * str(seg.get("SeriesDescription", "")).endswith(SIDES_IN_DOUBT)
+    seg.SeriesNumber, description, seg.ContentLabel = _STANDINGS[standing]
+    seg.SeriesDescription = description + doubt
+    for segment in seg.SegmentSequence:
+        segment.SegmentLabel = WARNING * (standing == "abstained") + segment.SegmentLabel.removeprefix(WARNING)
+        segment.SegmentAlgorithmType = "SEMIAUTOMATIC" if standing == "corrected" else "AUTOMATIC"
+
+    seeds = [seg.SourceImageSequence[0].ReferencedSOPInstanceUID, hashlib.sha256(packed).hexdigest(), standing]
+    seg.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[*seeds, "series"])
+    seg.SOPInstanceUID = seg.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid(entropy_srcs=[*seeds, "instance"])
     content = io.BytesIO()
-    seg.save_as(content)
+    seg.save_as(content, enforce_file_format=True)
     return content.getvalue()
 
 
-def _sides(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split a coarse copy, which is far quicker, and give each pixel the nearer side."""
-    step = max(min(mask.shape) // 200, 1)
-    to_first, to_second = (
-        ndimage.distance_transform_edt(~side) if side.any() else np.full(side.shape, np.inf)
-        for side in split_sides(mask[::step, ::step])
-    )
-    is_first = (to_first <= to_second).repeat(step, 1).repeat(step, 0)[: mask.shape[0], : mask.shape[1]]
-    return mask & is_first, mask & ~is_first
-
-
-def _source(header: Dataset, fingerprint: str) -> Dataset:
+def _source(header: Dataset, lungs: np.ndarray) -> Dataset:
     """The header as highdicom needs it: every patient and study tag present, and valid or empty."""
     source = Dataset()
     source.file_meta = FileMetaDataset()
     source.file_meta.TransferSyntaxUID = header.file_meta.TransferSyntaxUID
     source.SOPClassUID = sop_class(header) or uid.SecondaryCaptureImageStorage
-    source.SOPInstanceUID = instance_uid(header) or uid.generate_uid(entropy_srcs=[fingerprint, "SOPInstanceUID"])
+    source.SOPInstanceUID = instance_uid(header) or uid.generate_uid(entropy_srcs=[np.packbits(lungs).tobytes().hex()])
     for keyword in ("SeriesInstanceUID", "StudyInstanceUID"):
         invented = uid.generate_uid(entropy_srcs=[source.SOPInstanceUID, keyword])
         setattr(source, keyword, text(header, keyword) or invented)
@@ -96,7 +138,7 @@ def _source(header: Dataset, fingerprint: str) -> Dataset:
         source.IssuerOfPatientID = issuer
     _copy_lossy_compression(header, source)
     # No spacing: without a frame of reference a SEG has its source's, and ITK refuses pixel measures that lack a plane.
-    source.Rows, source.Columns, source.PatientOrientation = header.Rows, header.Columns, ["L", "F"]
+    source.Rows, source.Columns, source.PatientOrientation = 8, 8, ["L", "F"]
     return source
 
 
@@ -130,18 +172,3 @@ def _orientation(header: Dataset, turn: Turn) -> list[str]:
         return stated
     upright = ["R" if -1 in turn.flips else "L", "H" if -2 in turn.flips else "F"]
     return upright[::-1] if turn.transpose else upright
-
-
-def _segment(number: int, side: str, warning: str) -> hd.seg.SegmentDescription:
-    return hd.seg.SegmentDescription(
-        segment_number=number,
-        segment_label=f"{warning}{side} lung",
-        segmented_property_category=codes.SCT.AnatomicalStructure,
-        segmented_property_type=hd.sr.CodedConcept(
-            {"Right": "3341006", "Left": "44029006"}[side], "SCT", f"{side} lung"
-        ),
-        algorithm_type="AUTOMATIC",
-        algorithm_identification=hd.AlgorithmIdentificationSequence(
-            "medtta", codes.DCM.ArtificialIntelligence, __version__
-        ),
-    )

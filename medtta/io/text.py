@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from datetime import datetime
 
 _LONGEST_NAME = 200
 
@@ -9,6 +10,11 @@ _LONGEST_NAME = 200
 def printable(value: str) -> str:
     """Control characters, which a terminal would obey, are spelt out."""
     return value if value.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
+
+
+def now() -> str:
+    """Local time with its offset, as ISO 8601 has it."""
+    return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 
 def digest(value: str) -> str:

@@ -1,8 +1,11 @@
 """Reading a MONAI bundle: its network, weights, preprocessing and what its outputs mean."""
 
+import copy
 import json
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +18,15 @@ from torch import nn
 from medtta.errors import MedttaError, one_line
 from medtta.models.config import Config, Unresolved, components, kind_of
 from medtta.models.preprocessing import Step
+from medtta.models.programs import is_program, load_program
 from medtta.models.readers import conventions_of
 from medtta.models.trust import NeedsTrust, harmless, is_loader
 from medtta.models.weights import load_weights
 from medtta.networks.itta import LearnedLoss
+
+_PROGRAMS = ("model.ts", "model.onnx")
+_WEIGHTS = ("model.safetensors", "model.pt", "model.pth", "*.pt", "*.pth", *_PROGRAMS)
+_CARRIED = ("scripts/**/*.py", "configs/logging.conf", "LICENSE*", "models/learned_loss.safetensors")
 
 
 @dataclass(frozen=True)
@@ -31,40 +39,79 @@ class Bundle:
     channel_names: tuple[str, ...] = ()
     definition: Any = None
     """The network's, as the configuration gives it."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """As it was written, for a bundle of the same network with other weights."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+    """What else such a bundle needs, by its place there."""
 
 
-def read_bundle(folder: Path, trusted: bool) -> Bundle:
-    config_file = _first_file(folder / "configs", "inference.json", "inference.yaml", "inference.yml")
-    try:
+def config_file_of(folder: Path) -> Path | None:
+    return _first_file(folder / "configs", "inference.json", "inference.yaml", "inference.yml")
+
+
+def read_bundle(folder: Path, trusted: bool, weights: Path | None = None) -> Bundle:
+    if (config_file := config_file_of(folder)) is None:
+        found = _first_file(folder, *(f"{place}{name}" for place in ("", "models/") for name in _WEIGHTS))
+        step = f"; to run {found.name} alone, give that file" if found else ""
+        raise MedttaError(f"{folder} is not a MONAI bundle: it has no configs/inference.json or inference.yaml{step}")
+    with _naming(folder):
         metadata_file = folder / "configs" / "metadata.json"
         metadata = json.loads(metadata_file.read_bytes()) if metadata_file.exists() else {}
-        content = {"_meta_": metadata} | ConfigParser.load_config_file(config_file) | {"bundle_root": str(folder)}
+        written = ConfigParser.load_config_file(config_file)
+    files = {path.relative_to(folder).as_posix(): path for pattern in _CARRIED for path in folder.glob(pattern)}
+    bundle = build_bundle(written, metadata, folder, trusted, weights)
+    with _naming(folder):
+        return replace(bundle, learned_loss=_learned_loss(folder), files=files)
+
+
+def build_bundle(
+    written: dict[str, Any], metadata: dict[str, Any], folder: Path, trusted: bool, weights: Path | None
+) -> Bundle:
+    with _naming(weights or folder):
+        content = copy.deepcopy({"_meta_": metadata} | written | {"bundle_root": str(folder)})
         _leave_devices_to_medtta(content)
         config, key = Config(content), "network_def" if "network_def" in content else "network"
-        if missing := [name for name in (key, "preprocessing") if name not in content]:
-            raise MedttaError(f"{config_file} defines no {missing[0]}")
-        network, preprocessing = (_build(name, config, trusted) for name in (key, "preprocessing"))
-        load_weights(network, *_checkpoint(folder, config))
+        if "preprocessing" not in content:
+            raise MedttaError(f"the bundle {folder} defines no preprocessing")
+        weights, wrappers = (weights, []) if weights else _checkpoint(folder, config, has_network=key in content)
+        if is_program(weights):
+            network, definition = load_program(weights, trusted)
+        elif key in content:
+            network = _build(key, config, trusted)
+            load_weights(network, weights, wrappers)
+            definition = json.dumps(config.resolved(key), sort_keys=True, default=str).replace(str(folder), "")
+        else:
+            raise MedttaError(f"the bundle {folder} defines no network")
+        preprocessing = _build("preprocessing", config, trusted)
 
         inferer, postprocessing = (_in_use(name, config) for name in ("inferer", "postprocessing"))
         is_simple = kind_of(config.resolved(inferer)) in ("", "SimpleInferer", "AdaptiveInferer")
         windows = None if is_simple else _build(inferer, config, trusted)
         sigmoid = any(_applies_sigmoid(step) for step in components(config.resolved(postprocessing)))
-        definition = json.dumps(config.resolved(key), sort_keys=True, default=str).replace(str(folder), "")
-        return Bundle(
-            network, preprocessing, windows, _learned_loss(folder), sigmoid, _channel_names(metadata), definition
-        )
+        names = _channel_names(metadata)
+        return Bundle(network, preprocessing, windows, None, sigmoid, names, definition, written, metadata)
+
+
+def describe_channels(names: Sequence[str]) -> dict[str, Any]:
+    """Metadata that says no more than what the output channels are."""
+    channels = {str(channel): name for channel, name in enumerate(names)}
+    return {"network_data_format": {"outputs": {"pred": {"channel_def": channels}}}}
+
+
+@contextmanager
+def _naming(model: Path) -> Iterator[None]:
+    try:
+        yield
     except MedttaError:
         raise
     except Exception as error:  # Whatever the configured classes raise.
-        raise MedttaError(f"can't load the bundle {folder}: {one_line(error.__cause__ or error)}") from error
+        raise MedttaError(f"can't load the model {model}: {one_line(error.__cause__ or error)}") from error
 
 
-def _first_file(folder: Path, *patterns: str) -> Path:
-    for pattern in patterns:
-        if len(found := list(folder.glob(pattern))) == 1:
-            return found[0]
-    raise MedttaError(f"{folder.parent} is not a MONAI bundle: it has no {folder.name}/{' or '.join(patterns[:2])}")
+def _first_file(folder: Path, *patterns: str) -> Path | None:
+    """Of the first pattern that matches just one."""
+    return next((found[0] for pattern in patterns if len(found := list(folder.glob(pattern))) == 1), None)
 
 
 def _leave_devices_to_medtta(content: dict[str, Any]) -> None:
@@ -110,20 +157,24 @@ def _stand_in(loader: dict[str, Any], config: Config, trusted: bool) -> None:
     loader.update(ours | conventions_of(name, options))
 
 
-def _checkpoint(folder: Path, config: Config) -> tuple[Path, list[str]]:
+def _checkpoint(folder: Path, config: Config, has_network: bool) -> tuple[Path, list[str]]:
     """The file that the bundle's `CheckpointLoader` names, and the key of its network. Without one, the usual file."""
     handlers = (config.resolved(name) for name, item in config.content.items() if "CheckpointLoader" in str(item))
     loader = next((it for item in handlers for it in components(item) if kind_of(it) == "CheckpointLoader"), {})
-    named, usual = loader.get("load_path"), ("model.safetensors", "model.pt", "model.pth", "*.pt", "*.pth")
+    named = loader.get("load_path")
     if isinstance(named, Unresolved) and len(list(folder.glob("models/*.pt*"))) > 1:
         raise MedttaError(
             f"can't tell which of the weights in {folder / 'models'} {named[:80]!r} means; write its path out"
         )
     if not isinstance(named, str) or isinstance(named, Unresolved):
-        return _first_file(folder / "models", *usual), []
+        if usual := _first_file(folder / "models", *([] if has_network else _PROGRAMS), *_WEIGHTS):
+            return usual, []
+        raise MedttaError(f"{folder} is not a MONAI bundle: it has no models/model.safetensors or model.pt")
     for path in (folder / named, folder / "models" / Path(named).name):  # The bundle may have moved.
         if path.is_file():
             return path, list(loader["load_dict"]) if isinstance(loader.get("load_dict"), dict) else []
+    if named.endswith("model.pt") and (program := _first_file(folder / "models", *_PROGRAMS)):
+        return program, []
     raise MedttaError(f"the bundle's CheckpointLoader names {named}, which does not exist")
 
 

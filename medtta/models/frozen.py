@@ -20,9 +20,16 @@ class _InstanceNorm(nn.InstanceNorm2d):
         return per_image_norm(input, self.weight, self.bias, self.eps)
 
 
+@torch.no_grad()
+def private_copy(network: nn.Module) -> nn.Module:
+    """With gradients on, a ScriptModule's copy would stay tied to the original's weights."""
+    return copy.deepcopy(network)
+
+
 def frozen_copy(network: nn.Module) -> nn.Module:
     """A copy to adapt, with dropout off and nothing trainable. The caller's network is never touched."""
-    network = copy.deepcopy(network).eval().requires_grad_(False)
+    network = private_copy(network).eval()
+    nn.Module.requires_grad_(network, False)  # A ScriptModule refuses its own.
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if type(module) is nn.PReLU and module.num_parameters == 1:
             network.set_submodule(name, nn.LeakyReLU(module.weight.item()))  # Its backward pass is far quicker.

@@ -13,11 +13,15 @@ from medtta.errors import MedttaError, one_line
 from medtta.imaging.dice import dice
 from medtta.imaging.geometry import take_from
 from medtta.imaging.phantoms import chest
-from medtta.models.bundle import Bundle, read_bundle
+from medtta.models.bundle import Bundle, describe_channels, read_bundle
+from medtta.models.files import read_model_file
+from medtta.models.frozen import private_copy
 from medtta.models.identity import format_1_hash, model_hash
 from medtta.models.lung_channels import output_classes
 from medtta.models.outputs import OutputClasses
 from medtta.models.preprocessing import PROBE_SHAPE, PROBE_SPACING, Preprocessing, Step
+from medtta.models.programs import limits_of
+from medtta.models.structures import Structure, structures_of
 from medtta.models.upright import Upright
 from medtta.networks.reference import READOUTS
 from medtta.settings import ModelSettings
@@ -41,6 +45,10 @@ class Model:
     hash: str
     format_1_hash: str
     is_shipped: bool
+    structures: tuple[Structure, ...]
+    source: str | None
+    """What loads it again; None for a module."""
+    bundle: Bundle
 
 
 def load_model(
@@ -50,15 +58,18 @@ def load_model(
     trust_model: bool = False,
     settings: ModelSettings | None = None,
 ) -> Model:
-    """Load a shipped model, a MONAI bundle's folder, or a copy of any 2D module with its `preprocessing`."""
+    """Load a shipped model, a bundle's folder, a file that `settings` describe, or a module and its `preprocessing`."""
     settings = settings or ModelSettings()
-    name, bundle = _as_bundle(model, preprocessing, trust_model)
+    source, bundle = _as_bundle(model, preprocessing, settings, trust_model)
     network = bundle.network.cpu()
     if bundle.learned_loss is not None:
         network.learned_loss = bundle.learned_loss
 
     steps, upright, example = _try_on_phantom(bundle, settings)
-    classes = output_classes(upright, settings, partial(_phantoms, steps), bundle.sigmoid, bundle.channel_names)
+    names, count = settings.classes or bundle.channel_names, upright.first_output.shape[1]
+    if settings.classes and len(names) != count:
+        raise MedttaError(f"model.classes must name each of the network's {count} output channels, not {len(names)}")
+    classes = output_classes(upright, settings, partial(_phantoms, steps), bundle.sigmoid, names)
     if steps.affine == "unknown" and "Orientation" in steps.kinds:
         # Whether MONAI gives such a loader an affine depends on the files that the model was trained on.
         other = _try_on_phantom(bundle, settings, affine="identity")
@@ -66,12 +77,20 @@ def load_model(
             steps, upright, example = other
 
     parts = [bundle.definition, steps.steps, steps.value_range, steps.turn, example.shape, bundle.windows, classes]
+    if not (bundle.definition or network.state_dict()):  # A frozen ScriptModule shows no weights.
+        parts.append(upright.first_output.std().round(decimals=4))
     old_hash = format_1_hash(network, steps.kinds, steps.min_side, steps.turn.transpose, steps.turn.flips)
-    is_shipped = model is None or (isinstance(model, str) and model in SHIPPED)
-    return Model(name, upright, steps, classes, example, model_hash(network, parts), old_hash, is_shipped)
+    name, hashes = Path(source).name if source else type(model).__name__, (model_hash(network, parts), old_hash)
+    structures = structures_of(upright.first_logits, classes, names)
+    return Model(name, upright, steps, classes, example, *hashes, source in SHIPPED, structures, source, bundle)
 
 
-def value_range_notes(model: Model) -> list[str]:
+def model_notes(model: Model) -> list[str]:
+    """What a run should say of its model."""
+    return [*filter(None, [limits_of(model.network.network)]), *_value_range_notes(model)]
+
+
+def _value_range_notes(model: Model) -> list[str]:
     """Says so if the model finds no lungs in phantoms, and does find them under another `model.value_range`."""
     steps, fit = model.preprocessing, partial(_phantom_dice, network=model.network, classes=model.classes)
     if model.is_shipped or fit(steps) > 0.6:
@@ -86,20 +105,31 @@ def value_range_notes(model: Model) -> list[str]:
     ]
 
 
-def _as_bundle(model: ModelSource, preprocessing: Step | None, trusted: bool) -> tuple[str, Bundle]:
+def _as_bundle(
+    model: ModelSource, preprocessing: Step | None, settings: ModelSettings, trusted: bool
+) -> tuple[str | None, Bundle]:
     if isinstance(model, nn.Module):
         if preprocessing is None:
             raise MedttaError("a module needs its `preprocessing`: the transforms that it was validated with")
-        return type(model).__name__, Bundle(copy.deepcopy(model), preprocessing)
+        return None, Bundle(private_copy(model), preprocessing)
     if preprocessing is not None:
-        raise MedttaError("`preprocessing` goes with a module; a bundle brings its own")
-    if (name := str(model or "default")) in SHIPPED:
-        bundle = copy.deepcopy(_shipped_bundle())
-        bundle.network.readout = SHIPPED[name]  # type: ignore[assignment]
-        return name, replace(bundle, channel_names=READOUTS[SHIPPED[name]])
-    if not (folder := Path(name).resolve()).is_dir():
-        raise MedttaError(f"the model {model} is neither a bundle's folder nor one of: {', '.join(SHIPPED)}")
-    return folder.name, read_bundle(folder, trusted)
+        raise MedttaError("`preprocessing` goes with a module; a bundle brings its own, and a file has its settings")
+    if (name := str(model or "default")) not in SHIPPED and not Path(name).exists():
+        raise MedttaError(
+            f"the model {model} does not exist; give a bundle's folder, a state dict, TorchScript, ONNX, or one of: "
+            f"{', '.join(SHIPPED)}"
+        )
+    if name not in SHIPPED and (path := Path(name).absolute()).is_file():
+        return str(path), read_model_file(path, settings, trusted)
+    if settings.network or settings.size or settings.normalisation:
+        raise MedttaError(f"model.network, size and normalisation describe a single file, but {name} is a bundle")
+    if name not in SHIPPED:
+        return str(Path(name).resolve()), read_bundle(Path(name).resolve(), trusted)
+    bundle, readout = copy.deepcopy(_shipped_bundle()), SHIPPED[name]
+    bundle.network.readout = bundle.config["network_def"]["readout"] = readout  # type: ignore[assignment]
+    metadata = bundle.metadata | describe_channels(READOUTS[readout])
+    files = bundle.files | {"LICENSE": WEIGHTS / "LICENSE"}
+    return name, replace(bundle, channel_names=READOUTS[readout], metadata=metadata, files=files)
 
 
 @cache

@@ -67,11 +67,13 @@ class OutputClasses:
         moved[:, self.lung_channels(logits)] += wanted - self.lung_logit(logits)
         return moved
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.is_sigmoid(logits) else logits.softmax(1)
+
     def weighted_mean(self, logits: Tensor, weights: Tensor) -> Tensor:
         """The (1, C, H, W) logits of a batch's mean probabilities."""
-        if self.is_sigmoid(logits):
-            return (weights * logits.sigmoid()).sum(0, keepdim=True).logit(1e-7)
-        return (weights * logits.softmax(1)).sum(0, keepdim=True).clamp_min(1e-9).log()
+        mean = (weights * self.probabilities(logits)).sum(0, keepdim=True)
+        return mean.logit(1e-7) if self.is_sigmoid(logits) else mean.clamp_min(1e-9).log()
 
     def is_sigmoid(self, logits: Tensor) -> bool:
         return self.sigmoid or logits.shape[1] == 1

@@ -20,7 +20,8 @@ class Upright(nn.Module):
 
     def __init__(self, network: nn.Module, turn: Turn, example: Tensor, windows: Any = None) -> None:
         super().__init__()
-        self.network, self.turn, self.windows = network.eval().requires_grad_(False), turn, windows
+        self.network, self.turn, self.windows = network.eval(), turn, windows
+        self.requires_grad_(False)
         self.gives_probabilities = False
         with torch.no_grad():
             try:
@@ -28,6 +29,10 @@ class Upright(nn.Module):
             except RuntimeError:  # The faster layout breaks networks that `view` their features.
                 self.first_output = self._laid_out(torch.contiguous_format)(example)
         self.gives_probabilities = are_probabilities(self.first_output)
+
+    @property
+    def first_logits(self) -> Tensor:
+        return as_logits(self.first_output) if self.gives_probabilities else self.first_output
 
     def forward(self, images: Tensor) -> Tensor:
         images = self.turn.apply(images).contiguous(memory_format=self.layout)

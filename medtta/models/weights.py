@@ -29,7 +29,7 @@ def load_weights(network: nn.Module, path: Path, wrappers: Sequence[str] = ()) -
     try:
         network.load_state_dict(weights, strict=True)
     except RuntimeError as error:
-        raise MedttaError(f"the weights in {path} don't fit the bundle's network: {one_line(error)}") from None
+        raise MedttaError(f"the weights in {path} don't fit the network: {one_line(error)}") from None
 
 
 def _unwrapped(saved: Any, wrappers: Sequence[str]) -> Iterator[Mapping[str, Tensor]]:

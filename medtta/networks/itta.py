@@ -1,6 +1,5 @@
 """ITTA's parts (Chen et al., CVPR 2023), for any encoder-decoder: f_w, adaptive blocks and the style change."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,8 +7,6 @@ from typing import Any
 import torch
 from scipy.special import betaincinv
 from torch import Tensor, nn
-
-from medtta.networks.tig_unet import TIGUNetPlusPlus
 
 STYLE_JITTER = 0.3
 MIX_CONCENTRATION = 0.1
@@ -54,8 +51,7 @@ def consistency_loss(z: Tensor, restyled: Tensor, learned: nn.Module | None) -> 
 
 def mix_style(features: Tensor, generator: torch.Generator) -> Tensor:
     """MixStyle with the next image in the batch. Its statistics are jittered, so a batch of one changes too."""
-    mean = features.mean((2, 3), keepdim=True).detach()
-    deviation = (features.var((2, 3), keepdim=True) + 1e-6).sqrt().detach()
+    mean, deviation = _style(features)
     shift, stretch = STYLE_JITTER * torch.randn(2, *mean.shape, generator=generator).to(mean)
     quantiles = torch.rand(len(features), 1, 1, 1, generator=generator)
     share = torch.from_numpy(betaincinv(MIX_CONCENTRATION, MIX_CONCENTRATION, quantiles.numpy())).to(mean)
@@ -64,49 +60,28 @@ def mix_style(features: Tensor, generator: torch.Generator) -> Tensor:
     return (features - mean) / deviation * new_deviation + new_mean
 
 
-def encoder_blocks(network: nn.Module, example: Tensor) -> list[tuple[nn.Module, int]]:
-    """The last module at each resolution on the way down, with its channels. The last of them is the bottleneck."""
-    ours = [module.encoder for module in network.modules() if isinstance(module, TIGUNetPlusPlus)]
-    candidates = ours[0] if ours else network.modules()
-    calls: list[tuple[nn.Module, torch.Size]] = []
+def restyled(features: Tensor, like: Tensor) -> Tensor:
+    (mean, deviation), (new_mean, new_deviation) = _style(features), _style(like)
+    return (features - mean) / deviation * new_deviation + new_mean
 
-    def note(module: nn.Module, _: Any, output: Any) -> None:
-        if isinstance(output, Tensor) and output.ndim == 4 and output.shape[-1] > 1:
-            calls.append((module, output.shape))
 
-    with ExitStack() as hooks, torch.no_grad():
-        for module in candidates:
-            if module is not network and next(module.parameters(), None) is not None:
-                hooks.enter_context(module.register_forward_hook(note))
-        network(example)
-    found: list[tuple[nn.Module, int]] = []
-    side, has_risen = math.inf, False
-    for module, shape in calls:
-        if shape[-1] < side:
-            side, has_risen = shape[-1], False
-            found.append((module, shape[1]))
-        elif shape[-1] > side:  # A nested decoder may run between two levels of the encoder.
-            has_risen = True
-        elif not has_risen:
-            found[-1] = module, shape[1]
-    return found
+def _style(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's and channel's mean and deviation."""
+    variance, mean = torch.var_mean(features.detach(), (2, 3), keepdim=True)
+    return mean, (variance + 1e-6).sqrt()
 
 
 @contextmanager
 def after(modules: Sequence[nn.Module], changes: Sequence[Callable[[Tensor], Any]]) -> Iterator[None]:
-    """While open, pass each module's output through its change. A change that returns None only looks."""
+    """While open, pass each module's output through its change, in this order. One that returns None only looks."""
     with ExitStack() as hooks:
         for module, change in zip(modules, changes, strict=True):
             hooks.enter_context(module.register_forward_hook(lambda _, __, output, f=change: f(output)))
         yield
 
 
-def two_styles(
-    network: nn.Module, blocks: Sequence[nn.Module], images: Tensor, generator: torch.Generator
-) -> tuple[list[Any], list[Tensor]]:
-    """The network's outputs, and the bottleneck features z and z', without and with a change of style."""
-    features: list[Tensor] = []
-    with after(blocks[-1:], [features.append]):
-        plain = network(images)
-    with after([blocks[0], blocks[-1]], [lambda h: mix_style(h, generator), features.append]):
-        return [plain, network(images)], features
+def with_features(network: nn.Module, block: nn.Module, images: Tensor) -> tuple[Any, Tensor]:
+    """The network's output, and the block's. Sliding windows give the block's in several parts."""
+    parts: list[Tensor] = []
+    with after([block], [parts.append]):
+        return network(images), torch.cat(parts)

@@ -1,82 +1,67 @@
-"""One radiograph's files: masks on its own pixel grid, and a preview."""
+"""One radiograph's files: masks on its own pixel grid, and what a reviewer sees."""
 
-from functools import cached_property
 from pathlib import Path
+from typing import Final
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.engine.case import Case
+from medtta.engine.masks import PROBABILITY_OF_LEVEL, Masks
+from medtta.imaging.labelmaps import as_labelmap
 from medtta.imaging.turns import Turn
-from medtta.io import masks
+from medtta.io import masks as encoders
 from medtta.io.inventory import Entry
 from medtta.io.sources import read_source
-from medtta.io.text import output_stem
 from medtta.io.volumes import open_nifti
+from medtta.report.preview import previews
 from medtta.settings import Settings
-from medtta.store.run_folder import SUFFIXES
-
-LEVELS_PER_LOGIT = 16
-"""Logits are enlarged as bytes, which is several times as fast as floats. They span -8 to 8."""
+from medtta.store.layout import folder_for, output_name
 
 
 class Outputs:
-    """Encodes what `settings` ask for. `files` maps paths in the run folder to their content."""
+    """Encodes what `settings` ask for.
 
-    def __init__(
-        self, entry: Entry, source: Path, logit: Tensor, shape: tuple[int, int], settings: Settings, turn: Turn | None
-    ) -> None:
-        self.entry, self.source, self.settings = entry, source, settings
-        self.logit, self.shape, self.turn = logit, shape, turn
+    `files` maps paths in the run folder to their content, and `columns` are those of results.csv that name them.
+    """
+
+    def __init__(self, entry: Entry, source: Path, case: Case, masks: Masks, settings: Settings) -> None:
+        self.entry, self.source, self.case, self.masks = entry, source, case, masks
         self.files: dict[str, bytes] = {}
+        formats = [name for name in settings.format if name != "seg" or entry.format == "dicom"] or ["png"]
+        self.is_nifti, accepted = formats[0] == "nifti", masks.segmentation.verdict.accepted
 
-    @cached_property
-    def levels(self) -> np.ndarray:
-        small = (self.logit * LEVELS_PER_LOGIT + 128).clamp(0, 255).to(torch.uint8)
-        return F.interpolate(small[None], self.shape, mode="bilinear", antialias=True)[0, 0].numpy()
-
-    def encode(self, accepted: bool) -> dict[str, str]:
-        """Returns the columns of results.csv that name the files."""
-        formats = [name for name in self.settings.format if name != "seg" or self.entry.format == "dicom"] or ["png"]
-        image_format = "nifti" if formats[0] == "nifti" else "png"
-        mask = self.levels >= 128
-        paths = [
-            self.add("masks" if accepted else "abstained", name, self._mask(name, mask, accepted)) for name in formats
-        ]
-        margin = round(UNCERTAIN_LOGIT * LEVELS_PER_LOGIT)
-        uncertain = self.levels - np.uint8(128 - margin) < 2 * margin  # Levels below the band wrap round.
-        columns = {
-            "mask": paths[0],
-            "abstention_mask": self.add("uncertain", image_format, self._mask(image_format, uncertain)),
-        }
-        if self.settings.probabilities:
-            table = torch.sigmoid((torch.arange(256) - 127.5) / LEVELS_PER_LOGIT).numpy()
-            as_png = image_format == "png"
-            content = (
-                masks.grey_png(np.rint(255 * table).astype(np.uint8)[self.levels])
-                if as_png
-                else self._nifti(table[self.levels])
+        paths = [self._add(folder_for("masks", accepted), kind, self._mask(kind, masks.lungs)) for kind in formats]
+        self.columns = {"mask": paths[0], "abstention_mask": self._add_picture("uncertain", masks.uncertain)}
+        if masks.structures:
+            labelmap = as_labelmap(masks.by_structure)
+            self.columns["labelmap"] = self._add_picture(folder_for("labelmaps", accepted), labelmap)
+        if settings.probabilities:
+            table = PROBABILITY_OF_LEVEL if self.is_nifti else np.rint(255 * PROBABILITY_OF_LEVEL).astype(np.uint8)
+            self.columns["probabilities"] = self._add_picture(
+                folder_for("probabilities", accepted), table[masks.levels]
             )
-            columns["probabilities"] = self.add(
-                "probabilities" if accepted else "abstained_probabilities", image_format, content
-            )
-        return columns
+        preview, view = previews(case, masks.segmentation, masks.structures)
+        self.columns["preview"] = self._add("previews", "preview", preview)
+        self._add("previews", "view", view)
 
-    def add(self, folder: str, kind: str, content: bytes) -> str:
-        name = f"{folder}/{output_stem(self.entry.file)}{SUFFIXES[kind]}"
-        self.files[name] = content
+    def _add(self, folder: str, kind: str, content: bytes) -> str:
+        self.files[name := output_name(folder, self.entry.file, kind)] = content
         return name
 
-    def _mask(self, kind: str, mask: np.ndarray, accepted: bool = False) -> bytes:
+    def _add_picture(self, folder: str, values: np.ndarray) -> str:
+        kind = "nifti" if self.is_nifti else "png"
+        return self._add(folder, kind, self._mask(kind, values))
+
+    def _mask(self, kind: str, values: np.ndarray) -> bytes:
         if kind == "seg":
-            from medtta.io.seg import lung_seg  # highdicom is slow to import, and not a default output.
+            return self._seg()
+        like = open_nifti(read_source(self.source)) if kind == self.entry.format == "nifti" else None
+        return encoders.png(values) if kind == "png" else encoders.nifti(values, self.entry.grid, like)
 
-            return lung_seg(mask, self.source, accepted=accepted, turn=self.turn)
-        return masks.mask_png(mask) if kind == "png" else self._nifti(mask.view(np.uint8))
+    def _seg(self) -> bytes:
+        from medtta.io.seg import new_seg  # highdicom is slow to import, and not a default output.
 
-    def _nifti(self, values: np.ndarray) -> bytes:
-        return masks.nifti(
-            values, self.entry.grid, open_nifti(read_source(self.source)) if self.entry.format == "nifti" else None
-        )
+        masks, turn = self.masks, self.masks.turn if self.masks.turn != Turn() else None
+        classes = [(it.name, it.is_lung, mask) for it, mask in zip(masks.structures, masks.by_structure, strict=True)]
+        standing: Final = "accepted" if masks.segmentation.verdict.accepted else "abstained"
+        return new_seg(masks.lungs, classes, self.source, standing, turn, self.case.has_heart_on_wrong_side)

@@ -92,12 +92,16 @@ def survey_for_run(source: Path, settings: Settings, outputs: Sequence[Path], la
     for folder in outputs:
         if source.resolve().is_relative_to(folder):
             raise MedttaError(f"{folder} is, or holds, the input; results need a folder of their own")
-    if any(inner.is_relative_to(outer) for inner, outer in permutations(outputs, 2)):
-        raise MedttaError("--out and --state must be two folders, neither inside the other")
+    check_apart(outputs, "--out and --state")
     survey = take_survey(source, settings, [*outputs, *labels])
     if not survey.entries:
         raise MedttaError(f"the input {source} holds no files; if it lies on a drive, is that mounted?")
     return survey
+
+
+def check_apart(folders: Sequence[Path], options: str) -> None:
+    if any(inner.is_relative_to(outer) for inner, outer in permutations(folders, 2)):
+        raise MedttaError(f"{options} must be folders of their own, with none inside another")
 
 
 def result_for(entry: Entry, status: Status, **columns: Any) -> Result:

@@ -2,26 +2,45 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import date
 from pathlib import Path
 from statistics import fmean
 
-from medtta.store.journal import Journal
+from medtta.pipeline.drift import drift_warning
+from medtta.store.history import History
+from medtta.store.journal import Journal, Record
 from medtta.store.results import Result, ScannerSummary, count_statuses
 from medtta.store.state_file import ScannerState, read_description
 
-FALL = 0.02
-FEWEST_FOR_TREND = 5
 MOSTLY_ABSTAINED = 0.3
 COMMONEST = 3
 
 
+def history_of(scanner: str, records: Iterable[Record], run: Path) -> History:
+    """What its state knew before this run, and then the run's frontal chests. Those of one batch go by their pixels."""
+    state = _state(scanner, run)
+    new = (it for it in records if it.result.confidence and it.time > state.progress.get("since", 0))
+    chests = sorted(new, key=lambda it: (it.time, it.checksum))
+    days = (str(date.fromtimestamp(it.time)) for it in chests)
+    return state.history.extended(
+        [
+            (day, it.result.confidence or 0, it.result.status == "abstained")
+            for day, it in zip(days, chests, strict=True)
+        ]
+    )
+
+
 def summarise(
-    scanner: str, identified_by: dict[str, str], results: Sequence[Result], run: Path, threshold: float
+    scanner: str,
+    identified_by: dict[str, str],
+    results: Sequence[Result],
+    run: Path,
+    threshold: float,
+    history: History,
 ) -> ScannerSummary:
     """Pictures that are no frontal chest are counted, but say nothing of how well the scanner is segmented."""
-    path = Journal.of(run, scanner).state_file
-    state = read_description(path) if path.exists() else ScannerState(scanner)
+    state = _state(scanner, run)
     chests = [result for result in results if result.confidence]
     flagged = [result for result in chests if result.status == "abstained"]
     confidence = _mean([result.confidence for result in chests])
@@ -36,11 +55,7 @@ def summarise(
         len(flagged) > MOSTLY_ABSTAINED * len(chests) or (expected or confidence) < threshold
     ):
         warnings.append(f"Confidence is low as a whole: {len(flagged)} of {len(chests)} chests were abstained on.")
-    if state.confidence and confidence and len(chests) >= FEWEST_FOR_TREND and confidence < state.confidence - FALL:
-        warnings.append(
-            f"Confidence has fallen from {state.confidence:.3f} to {confidence:.3f} since the state was saved. "
-            "If the scanner has changed, reset its state."
-        )
+    warnings += filter(None, [drift_warning(history)])
     return ScannerSummary(
         scanner,
         identified_by,
@@ -54,7 +69,18 @@ def summarise(
         expected_dice_after=expected,
         flagged_share=len(flagged) / len(chests) if chests else None,
         reasons=dict(reasons.most_common(COMMONEST)),
+        days=history.days,
     )
+
+
+def worst_first(summaries: Iterable[ScannerSummary]) -> list[ScannerSummary]:
+    """Those without chests come last."""
+    return sorted(summaries, key=lambda it: (it.expected_dice_after or it.confidence or 2, it.scanner))
+
+
+def _state(scanner: str, run: Path) -> ScannerState:
+    path = Journal.of(run, scanner).state_file
+    return read_description(path) if path.exists() else ScannerState(scanner)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -59,7 +59,7 @@ def fit_scanner(input_digest: str, todo: Sequence[Entry], worker: Worker) -> Don
     The state notes `input_digest`, of all the scanner's files, so that a resumed run doesn't fit a second time.
     """
     engine, journal, opened = worker.engine, _journal(worker, todo), list[Read]()
-    state = _load(engine, journal)
+    state = load_state(engine, journal)
     if engine.wants_sample and state.progress.get("sample") != input_digest:
         sample, candidates = Sample(), todo[:CANDIDATES]
         while sample.lacking and len(opened) < len(candidates):
@@ -68,7 +68,7 @@ def fit_scanner(input_digest: str, todo: Sequence[Entry], worker: Worker) -> Don
                 if isinstance(item, Opened) and engine.may_learn_from(item.case):
                     sample.offer(item.case, rank=item.entry.key)
         engine.fit(sample.cases)
-    _save(engine, journal, state, sample=input_digest)
+    save_state(engine, journal, state, sample=input_digest)
 
     chunks = [partial(apply_chunk, todo[start : start + CHUNK]) for start in range(len(opened), len(todo), CHUNK)]
     return Done(_record(worker, journal, worker.finish(opened)), chunks)
@@ -76,14 +76,14 @@ def fit_scanner(input_digest: str, todo: Sequence[Entry], worker: Worker) -> Don
 
 def apply_chunk(entries: Sequence[Entry], worker: Worker) -> Done:
     journal = _journal(worker, entries)
-    _load(worker.engine, journal)
+    load_state(worker.engine, journal)
     return Done(_record(worker, journal, worker.finish(worker.read(entries))))
 
 
 def run_stream(todo: Sequence[Entry], worker: Worker) -> Done:
     """An online method: learn from each picture, then segment it. The state is saved with each picture's record."""
     engine, journal = worker.engine, _journal(worker, todo)
-    state = _load(engine, journal)
+    state = load_state(engine, journal)
     earlier = list(journal.records())  # More than was planned for, if this task is being run again.
     finished = {record.result.file for record in earlier}
     learned = {record.learned for record in earlier}.union(state.progress.get("learned", ())) - {0}
@@ -95,7 +95,7 @@ def run_stream(todo: Sequence[Entry], worker: Worker) -> Done:
             (record,) = worker.finish([item])
             if used:
                 record = replace(record, learned=used[0].fingerprint)
-                _save(engine, journal, state, durable=False, record=asdict(record))
+                save_state(engine, journal, state, durable=False, record=asdict(record))
             yield record
 
     _record(worker, journal, records())
@@ -137,11 +137,11 @@ def _record(worker: Worker, journal: Journal, records: Iterable[Record]) -> int:
     return count
 
 
-def _load(engine: Engine, journal: Journal) -> ScannerState:
+def load_state(engine: Engine, journal: Journal) -> ScannerState:
     engine.load(Snapshot.from_stored(read_tensors(journal.state_file)))
     return read_description(journal.state_file)
 
 
-def _save(engine: Engine, journal: Journal, state: ScannerState, *, durable: bool = True, **progress: Any) -> None:
+def save_state(engine: Engine, journal: Journal, state: ScannerState, *, durable: bool = True, **progress: Any) -> None:
     state = replace(state, progress=state.progress | progress, **asdict(engine.outcome()))
     write_state(journal.state_file, state, engine.snapshot().stored(), durable=durable)

@@ -4,18 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
-from medtta.io.labels.reading import read_mask
 from medtta.settings import MIN_CONFIDENCE, Settings
+from medtta.store.applied import Applied
 from medtta.store.calibration import conditions, why_it_lapsed
 from medtta.store.journal import Journal, Record
+from medtta.store.layout import PATH_COLUMNS, SUFFIXES, moved
 from medtta.store.own_files import size_of, write_own
 from medtta.store.retired import Retired, RetiredResults
-from medtta.store.run_folder import SUFFIXES, RunFolder
-
-_PAIRS = {"masks": "abstained", "probabilities": "abstained_probabilities"}
-_OTHER_FOLDER = _PAIRS | {abstained: accepted for accepted, abstained in _PAIRS.items()}
+from medtta.store.run_folder import RunFolder
 
 
 def strictest_threshold(settings: Settings, calibration: Mapping[str, Any] | None) -> float:
@@ -43,15 +41,16 @@ def thresholds_by_scanner(
     ]
 
 
-def apply_thresholds(folder: RunFolder, root: Path, records: dict[str, Record], wanted: Mapping[str, float]) -> None:
+def apply_thresholds(folder: RunFolder, records: dict[str, Record], wanted: Mapping[str, float]) -> None:
     """Move each mask whose verdict differs at its file's `wanted` threshold, unless a person has touched it."""
-    changing = [
+    differing = [
         record
         for file, record in records.items()
-        if record.masks
-        and (record.result.status == "accepted") != ((record.result.confidence or 0) >= wanted[file])
-        and _is_movable(folder, record)
+        if record.masks and (record.result.status == "accepted") != ((record.result.confidence or 0) >= wanted[file])
     ]
+    for record in differing:  # The caller brings decisions about again.
+        Applied.read(folder.path, record.result.file).withdraw(folder.path)
+    changing = [record for record in differing if _is_movable(folder, record)]
     if not changing:
         return
     retired = RetiredResults(folder.path).add(changing)
@@ -59,7 +58,7 @@ def apply_thresholds(folder: RunFolder, root: Path, records: dict[str, Record], 
         del records[record.result.file]
     folder.keep_only(records.values())
     for item in retired:
-        record = records[item.record.result.file] = _with_other_verdict(item, folder.path, root)
+        record = records[item.record.result.file] = _with_other_verdict(item, folder.path)
         with Journal.of(folder.path, record.result.scanner).appending() as append:
             append(record)
     folder.keep_only(records.values())
@@ -71,28 +70,18 @@ def _is_movable(folder: RunFolder, record: Record) -> bool:
     return is_unchecked or folder.is_as_written(record)
 
 
-def _with_other_verdict(item: Retired, run: Path, root: Path) -> Record:
+def _with_other_verdict(item: Retired, run: Path) -> Record:
     record, accepted, outputs = item.record, item.record.result.status != "accepted", {}
+    status: Final = "accepted" if accepted else "abstained"
     for name, place in item.places.items():
         if not size_of(run / place):
             continue
-        if name.endswith(SUFFIXES["seg"]):  # A SEG states its verdict.
-            from medtta.io.seg import lung_seg
+        content, is_seg = (run / place).read_bytes(), name.endswith(SUFFIXES["seg"])
+        if is_seg:  # A SEG states its verdict.
+            from medtta.io.seg import restated
 
-            content = lung_seg(read_mask(run / place), root / record.result.file, accepted=accepted, turn=record.turn)
-        else:
-            content = (run / place).read_bytes()
-        written = write_own(run, _moved(name), content)
-        outputs[_moved(name)] = written if name.endswith(SUFFIXES["seg"]) else record.outputs[name]
-    result = replace(
-        record.result,
-        status="accepted" if accepted else "abstained",
-        mask=_moved(record.result.mask),
-        probabilities=_moved(record.result.probabilities),
-    )
-    return replace(record, result=result, outputs=outputs)
-
-
-def _moved(name: str) -> str:
-    folder, slash, rest = name.partition("/")
-    return _OTHER_FOLDER.get(folder, folder) + slash + rest
+            content = restated(content, status)
+        written = write_own(run, moved(name, accepted), content)
+        outputs[moved(name, accepted)] = written if is_seg else record.outputs[name]
+    paths: dict[str, Any] = {column: moved(getattr(record.result, column), accepted) for column in PATH_COLUMNS}
+    return replace(record, result=replace(record.result, status=status, **paths), outputs=outputs)

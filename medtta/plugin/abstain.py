@@ -20,6 +20,8 @@ from medtta.transforms.metadata import each_image
 
 __all__ = ["Abstain", "Abstaind"]
 
+STATED = ("accepted", "confidence", "reason", "mean_entropy", "reliable_ratio")
+
 
 class Abstain(Transform):
     """Judge a network's (C, H, W) logits or probabilities, before they are made discrete, against its input.
@@ -63,7 +65,7 @@ class Abstain(Transform):
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         picture = turn.undo(plain(image))[:1].detach().float().cpu()
         verdict = judge(turn.undo(logit), self._reference(image.device).examine(picture), self.threshold)
-        stated = {name: value for name, value in vars(verdict).items() if name not in ("doubts", "expected_dice")}
+        stated = {name: getattr(verdict, name) for name in STATED}
         return stated | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
 
     def _reference(self, device: torch.device) -> Reference:

@@ -1,6 +1,5 @@
 """`AdaptiveInferer`: the engine, as a MONAI inferer."""
 
-import copy
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -23,6 +22,7 @@ from medtta.engine.sample import Sample, episode_of
 from medtta.errors import MedttaError
 from medtta.imaging.turns import Turn
 from medtta.io.scanners import UNKNOWN
+from medtta.models.frozen import private_copy
 from medtta.models.identity import weights_hash
 from medtta.models.lung_channels import UnclearChannels, output_classes
 from medtta.models.outputs import plain
@@ -213,7 +213,7 @@ class AdaptiveInferer(Inferer):
 
     def _build_engine(self, network: nn.Module, turn: Turn, example: Tensor) -> None:
         with torch.inference_mode(False):
-            network = copy.deepcopy(network)
+            network = private_copy(network)
             is_ready = isinstance(network, Upright) and turn == Turn()  # As `load_model` gives it
             upright: Any = network if is_ready else Upright(network, turn, example.clone())
         mixed = self.settings.mixed_precision

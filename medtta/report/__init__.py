@@ -1,1 +1,1 @@
-"""The review page."""
+"""What people read of a run: its page, with the viewer, and its tables."""

@@ -1,38 +1,83 @@
-"""The picture that a reviewer sees: the radiograph, its contours and its uncertain pixels."""
+"""What a reviewer sees of a radiograph without its file: a preview with contours, and the viewer's layers."""
 
+import base64
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageOps
-from skimage.segmentation import find_boundaries
 from torch import Tensor
 
+from medtta.engine.case import Case
+from medtta.engine.engine import Segmentation
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.models.structures import Structure
+from medtta.report.outlines import as_script, outline
 
 SIDE = 384
 # From Okabe and Ito's palette. Each mark also has a form of its own: solid, dashed or tinted.
-AFTER, BEFORE, UNCERTAIN = (255, 176, 0), (86, 180, 233), (204, 121, 167)
+AFTER, BEFORE, UNCERTAIN, OTHER_CLASS = (255, 176, 0), (86, 180, 233), (204, 121, 167), (255, 255, 255)
 
 
-def preview(pixels: np.ndarray, logit: Tensor, logit_before: Tensor | None) -> bytes:
-    """A JPEG. The logits are (1, H, W), of any size, and cover the whole radiograph."""
-    grey = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) -> tuple[bytes, bytes]:
+    """A JPEG, and the viewer's script. Both show the upright picture."""
+    grey = Image.fromarray(case.picture[0].numpy().clip(0, 255).astype(np.uint8))
+    size = (SIDE, SIDE)
     grey = (
-        ImageOps.contain(grey, (SIDE, SIDE), Image.Resampling.BILINEAR)
+        ImageOps.contain(grey, size, Image.Resampling.BILINEAR)
         if max(grey.size) < 8 * min(grey.size)
-        else grey.resize((SIDE, SIDE))
+        else grey.resize(size)
     )
-    picture, after = np.array(grey.convert("RGB")), _resized(logit, grey.size)
-    uncertain = np.abs(after) < UNCERTAIN_LOGIT
+    lungs, before = _at_most(made.lung_logit[0]), _at_most(made.lung_logit_before[0])
+    others = {
+        it.name: _at_most(logit if it.may_overlap else logit.minimum(-made.lung_logit[0]))
+        for it, logit in zip(structures, made.structure_logits, strict=True)
+        if not it.is_lung
+    }
+    reference = case.findings.logits[made.verdict.convention].numpy()
+    layers = {"mask": lungs, "before": before, "uncertain": UNCERTAIN_LOGIT - np.abs(lungs)}
+    layers |= {} if case.findings.refusal else {"reference": reference}
+    view = {
+        "picture": f"data:image/jpeg;base64,{base64.b64encode(_jpeg(grey)).decode()}",
+        "negative": case.correction.negative,
+        "outlines": {name: outline(values, every=2) for name, values in layers.items()},
+        "classes": {name: outline(values, every=2) for name, values in others.items()},
+    }
+    return _with_contours(grey, lungs, None if made.verdict.accepted else before, [*others.values()]), as_script(view)
+
+
+def _with_contours(grey: Image.Image, lungs: np.ndarray, before: np.ndarray | None, others: list[np.ndarray]) -> bytes:
+    picture, lungs = np.array(grey.convert("RGB")), _resized(lungs, grey.size)
+    uncertain = np.abs(lungs) < UNCERTAIN_LOGIT
     picture[uncertain] = 0.55 * picture[uncertain] + 0.45 * np.array(UNCERTAIN)
-    if logit_before is not None:
-        rows, columns = np.indices(after.shape) // 6
-        picture[find_boundaries(_resized(logit_before, grey.size) > 0) & ((rows + columns) % 2 == 0)] = BEFORE
-    picture[find_boundaries(after > 0)] = AFTER
+    if before is not None:
+        rows, columns = np.indices(lungs.shape) // 6
+        picture[_edge(_resized(before, grey.size)) & ((rows + columns) % 2 == 0)] = BEFORE
+    for logit in others:
+        picture[_edge(_resized(logit, grey.size))] = OTHER_CLASS
+    picture[_edge(lungs)] = AFTER
+    return _jpeg(Image.fromarray(picture))
+
+
+def _edge(logit: np.ndarray) -> np.ndarray:
+    """The pixels on either side of the outline. scikit-image's `find_boundaries` takes twenty times as long."""
+    mask = np.pad(logit > 0, 1, mode="edge")
+    centre = mask[1:-1, 1:-1]
+    return (
+        (centre ^ mask[2:, 1:-1]) | (centre ^ mask[:-2, 1:-1]) | (centre ^ mask[1:-1, 2:]) | (centre ^ mask[1:-1, :-2])
+    )
+
+
+def _at_most(logit: Tensor) -> np.ndarray:
+    """No larger than the preview."""
+    return _resized(logit.numpy(), (min(logit.shape[1], SIDE), min(len(logit), SIDE)))
+
+
+def _resized(logit: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.fromarray(logit).resize(size, Image.Resampling.BILINEAR))
+
+
+def _jpeg(picture: Image.Image) -> bytes:
     content = io.BytesIO()
-    Image.fromarray(picture).save(content, "JPEG", quality=80, subsampling=0)
+    picture.save(content, "JPEG", quality=80, subsampling=0)
     return content.getvalue()
-
-
-def _resized(logit: Tensor, size: tuple[int, int]) -> np.ndarray:
-    return np.asarray(Image.fromarray(logit[0].numpy()).resize(size, Image.Resampling.BILINEAR))

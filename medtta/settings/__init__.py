@@ -4,11 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from medtta.settings.section import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=32, le=4096)]
 Method = Literal["auto", "none", "adabn", "tent", "sar", "itta"]
 Episode = Literal["image", "study", "run", "never"]
 MaskFormat = Literal["png", "nifti", "seg"]
@@ -53,20 +62,55 @@ class SARSettings(EntropySettings):
 
 
 class ITTASettings(Section):
-    learning_rate: NonNegativeFloat = 0.02
-    plain_learning_rate: NonNegativeFloat = 0.002
-    pull: Share = 0.05
+    learning_rate: NonNegativeFloat = 0.05
+    plain_learning_rate: NonNegativeFloat = 0.05
+    fixed_length: bool = True
+    pull: Share = 0.02
     learned_loss: bool = True
+    loss: Literal["consistency", "entropy"] = "consistency"
+    style: Literal["source", "mixed"] = "source"
+    fixed_target: bool = True
 
 
 class AutoSettings(Section):
     steps: NonNegativeInt = 200
 
 
+class MeanAndDeviation(Section):
+    """For each channel, of grey values from 0 to 1."""
+
+    mean: tuple[float, ...]
+    std: tuple[PositiveFloat, ...]
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [value]
+
+
 class ModelSettings(Section):
+    network: dict[str, Any] | None = None
+    size: tuple[Side, Side] | None = None
+    resize: Literal["area", "bilinear", "bicubic", "nearest"] = "area"
+    normalisation: Literal["min_max", "z_score", "unit", "none"] | MeanAndDeviation | None = None
+    channels: Literal[1, 3] = 1
+    columns_first: bool = False
+    classes: tuple[str, ...] = ()
     value_range: tuple[float, float] = (0.0, 255.0)
     activation: Literal["sigmoid", "softmax"] | None = None
     lung_channels: tuple[NonNegativeInt, ...] = ()
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _one_side_is_a_square(cls, value: Any) -> Any:
+        return (value, value) if isinstance(value, int) else value
+
+    @model_validator(mode="after")
+    def _a_mean_for_each_channel(self) -> Self:
+        given = self.normalisation
+        if isinstance(given, MeanAndDeviation) and not len(given.mean) == len(given.std) == self.channels:
+            raise ValueError(f"normalisation needs a mean and a std for each of the {self.channels} channels")
+        return self
 
     @field_validator("value_range")
     @classmethod
@@ -114,6 +158,11 @@ class Settings(Section):
     @property
     def for_method(self) -> Section:
         return getattr(self, self.method, Section())
+
+    def is_inverted(self, scanner: str) -> bool | None:
+        """None where its files' own polarity holds."""
+        found = (polarity for name, polarity in self.polarity.items() if name.casefold() == scanner.casefold())
+        return next((polarity == "MONOCHROME1" for polarity in found), None)
 
     def affecting_results(self) -> dict[str, Any]:
         unused = {"auto", "adabn", "tent", "sar", "itta"} - {self.method}

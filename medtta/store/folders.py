@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from medtta.errors import MedttaError
 from medtta.io.atomic import PARTIAL_SUFFIX
 
 LOCK = ".medtta.lock"
-_HARMLESS = (LOCK, PARTIAL_SUFFIX, ".DS_Store", "Thumbs.db")
+TABLES_LOCK = ".medtta.tables"
+_HARMLESS = (LOCK, TABLES_LOCK, PARTIAL_SUFFIX, ".DS_Store", "Thumbs.db")
 
 
 @contextmanager
@@ -34,6 +35,11 @@ def claim_folder(folder: Path, *, marker: str, kind: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def tables_lock(run: Path) -> BaseFileLock:
+    """Held briefly by whatever changes a run's tables or decisions, also while the service has claimed the folder."""
+    return FileLock(run / TABLES_LOCK)
 
 
 def read_marker(path: Path, *keys: str) -> dict[str, Any]:

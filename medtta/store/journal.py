@@ -1,10 +1,11 @@
 """A run's memory of finished work, kept apart for each scanner so that workers never share a file."""
 
 import json
+import os
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,10 @@ from medtta.imaging.turns import Turn
 from medtta.io.atomic import write_atomically
 from medtta.io.grid import Grid
 from medtta.io.text import slug
+from medtta.store.layout import MASK_FOLDERS, folder_of
 from medtta.store.migrations import upgrade_record
 from medtta.store.results import Result
 from medtta.store.state_file import read_description, read_tensors, write_state
-
-MASK_FOLDERS = ("masks", "abstained")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,8 @@ class Record:
     grid: Grid = Grid()
     turn: Turn | None = None
     """What laid the picture upright, if it wasn't."""
+    time: float = 0.0
+    """When its run was started or, in the service, when it was processed."""
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Record":
@@ -51,7 +53,7 @@ class Record:
 
     @property
     def masks(self) -> dict[str, str]:
-        return {name: written for name, written in self.outputs.items() if name.partition("/")[0] in MASK_FOLDERS}
+        return {name: written for name, written in self.outputs.items() if folder_of(name) in MASK_FOLDERS}
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,14 @@ class Journal:
                 yield from (Record.from_json(json.loads(line)) for line in lines if line.endswith("}\n"))
 
     @contextmanager
-    def appending(self) -> Iterator[Callable[[Record], object]]:
+    def appending(self, lasting_name: str = "") -> Iterator[Callable[[Record], object]]:
+        """To a new file; or to the one of this name, which no other process may use, and then durably."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / f"{uuid.uuid4().hex}.jsonl").open("a", buffering=1) as file:
+        with (self.folder / f"{lasting_name or uuid.uuid4().hex}.jsonl").open("a", buffering=1) as file:
+            file.write("!\n" * (file.tell() > 0 and not _ends_a_line(Path(file.name))))  # After a full disk
             yield lambda record: file.write(_line(record))
+            if lasting_name:
+                os.fsync(file.fileno())
 
     def keep_only(self, kept: Collection[Record]) -> None:
         """Drop every other record. The state keeps their fingerprints, so that none is learned from twice."""
@@ -103,5 +109,16 @@ def all_records(run: Path) -> dict[str, Record]:
     return {record.result.file: record for journal in Journal.all_of(run) for record in journal.records()}
 
 
+def _ends_a_line(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() == b"\n"
+
+
 def _line(record: Record) -> str:
-    return json.dumps(asdict(record)) + "\n"
+    return json.dumps(record, default=_fields) + "\n"
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    """`dataclasses.asdict` copies everything, and takes ten times as long."""
+    return {name: getattr(item, name) for name in item.__dataclass_fields__}

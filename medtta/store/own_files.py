@@ -3,6 +3,9 @@
 import json
 import os
 import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from medtta.io.atomic import write_atomically
@@ -13,8 +16,8 @@ LEDGER = ".medtta.written"
 
 
 def is_unchanged(path: Path, written: str) -> bool:
-    """`written` is the checksum of what medtta wrote there; empty where that isn't known."""
-    return size_of(path) is not None and path.is_file() and checksum(path.read_bytes()) == written
+    """`written` is the checksum of what medtta wrote there, or several with spaces; empty where that isn't known."""
+    return size_of(path) is not None and path.is_file() and checksum(path.read_bytes()) in written.split()
 
 
 def size_of(path: Path) -> int | None:
@@ -60,8 +63,34 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def holds_own(self, name: str) -> bool:
+        """Whether writing it would set nothing aside."""
+        return not size_of(self.folder / name) or is_unchanged(self.folder / name, self._known().get(name, ""))
+
     def write(self, name: str, content: bytes | str) -> None:
         content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        known = json.loads((self.folder / LEDGER).read_bytes()) if size_of(self.folder / LEDGER) else {}
-        known[name] = write_own(self.folder, name, content, known.get(name, ""), durable=True)
-        write_atomically(self.folder / LEDGER, json.dumps(known), durable=True)
+        with self._changing(name, checksum(content)) as earlier:
+            write_own(self.folder, name, content, earlier, durable=True)
+
+    def append(self, name: str, text: str) -> bool:
+        """In constant time. False, with nothing done, if the file is not of the length that we left."""
+        size, _, crc = self._known().get(name, "").partition("-")
+        if " " in crc or size != str(size_of(self.folder / name)):
+            return False
+        more = text.encode(errors="backslashreplace")
+        written = f"{int(size) + len(more)}-{zlib.crc32(more, int(crc, 16)):08x}"
+        with self._changing(name, written), (self.folder / name).open("ab", buffering=0) as file:
+            file.write(more)
+        return True
+
+    @contextmanager
+    def _changing(self, name: str, written: str) -> Iterator[str]:
+        """Until the change is done, the file is ours with either content. Yields the earlier checksum."""
+        known = self._known()
+        earlier = known.get(name, "")
+        write_atomically(self.folder / LEDGER, json.dumps(known | {name: f"{earlier} {written}"}), durable=True)
+        yield earlier
+        write_atomically(self.folder / LEDGER, json.dumps(known | {name: written}), durable=True)
+
+    def _known(self) -> dict[str, str]:
+        return json.loads((self.folder / LEDGER).read_bytes()) if size_of(self.folder / LEDGER) else {}

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from medtta.errors import MedttaError
 from medtta.io.tables import read_table, table_text
+from medtta.store.applied import Applied
 from medtta.store.folders import read_marker
 from medtta.store.migrations import check_format
 
@@ -40,6 +41,9 @@ class Result:
     expected_dice_after: float | None = None
     """The confidence, but not lowered when a mask is ruled out."""
     note: str = ""
+    labelmap: str = ""
+    review: str = ""
+    """A person's standing decision: accepted, rejected or corrected."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class ScannerSummary:
     """Of its frontal chests."""
     reasons: dict[str, int] = field(default_factory=dict)
     """The commonest, each with how many radiographs it was given for."""
+    days: dict[str, dict[str, float]] = field(default_factory=dict)
+    """As in `History`."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,10 @@ class Run:
 
 
 def needs_review(result: Result) -> bool:
+    return is_doubtful(result) and not result.review
+
+
+def is_doubtful(result: Result) -> bool:
     return result.status == "abstained" or (result.status == "failed" and not result.other_view)
 
 
@@ -118,8 +128,9 @@ def count_statuses(results: Iterable[Result]) -> dict[str, int]:
     return {status: counts[status] for status in STATUSES}
 
 
-def as_table(kind: type, rows: Sequence[Any]) -> str:
-    return table_text([column.name for column in fields(kind)], map(asdict, rows))
+def as_table(kind: type, rows: Sequence[Any], header: bool = True) -> str:
+    columns = [column.name for column in fields(kind)]
+    return table_text(columns, ({column: getattr(row, column) for column in columns} for row in rows), header)
 
 
 def read_description(run: Path) -> dict[str, Any]:
@@ -136,13 +147,14 @@ def open_run(run: str | Path) -> Run:
     description = read_description(path)
     if not description["finished"]:
         raise MedttaError(f"the run in {path} has not finished; the same `medtta adapt` command finishes it")
+    reviewed: dict[str, Any] = {applied.file: applied.columns for applied in Applied.all_of(path)}
     return Run(
         path,
         description["settings"]["method"],
         description["model"],
         description["model_hash"],
         description["threshold"],
-        read_results(path),
+        [replace(it, **reviewed[it.file]) if it.file in reviewed else it for it in read_results(path)],
         [ScannerSummary(**scanner) for scanner in description["scanners"]],
         description["notes"],
     )
@@ -163,8 +175,8 @@ def flagged(run: str | Path) -> list[Flag]:
 
 
 def _result(row: dict[str, str]) -> Result:
-    values: dict[str, Any] = {"study_uid": "", "scanner": ""}
-    for column in fields(Result):
-        if cell := row.get(column.name):
-            values[column.name] = float(cell) if column.type == float | None else cell
-    return Result(**values)
+    values: dict[str, Any] = {name: _READERS[name](cell) for name, cell in row.items() if name in _READERS}
+    return Result(**dict[str, Any](study_uid="", scanner="") | values)
+
+
+_READERS = {column.name: float if column.type == float | None else str for column in fields(Result)}

@@ -5,6 +5,7 @@ import platform
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,15 @@ from medtta.errors import MedttaError, Unreadable
 from medtta.io.atomic import PARTIAL_SUFFIX, write_atomically
 from medtta.io.inventory import Entry
 from medtta.io.sources import checksum, read_source
+from medtta.io.text import now
+from medtta.store.applied import Applied
 from medtta.store.journal import Journal, Record, all_records
+from medtta.store.layout import CORRECTED, OUTPUT_FOLDERS, RECEIVED
 from medtta.store.migrations import FORMAT, KnownModel, is_replaced_by, is_same_model, upgrade_run_settings
 from medtta.store.own_files import is_unchanged, set_aside, size_of
 from medtta.store.results import read_description
 from medtta.store.retired import RetiredResults
 
-OUTPUT_FOLDERS = ("masks", "abstained", "uncertain", "probabilities", "abstained_probabilities", "previews")
-SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "seg": ".seg.dcm", "preview": ".jpg"}
 _LIBRARIES = ("torch", "monai", "numpy", "pydicom", "imagecodecs")
 
 
@@ -40,6 +42,7 @@ class RunFolder:
             "finished": False,
             "model_hash": model.hash,
             "judge": judge,
+            "started": now(),
         } | identity
         if not (path / "run.json").exists():
             return
@@ -50,11 +53,20 @@ class RunFolder:
         differing = [] if self.has_new_model or is_same_model(stored["model_hash"], model) else ["model"]
         if differing := differing + list(_differences(stored, identity)):
             raise MedttaError(f"{path} holds a run with other settings ({', '.join(differing)}); choose a new --out")
+        if not stored["finished"] and "started" in stored:  # A resumed run is the same batch of radiographs.
+            self.description["started"] = stored["started"]
         self.description = stored | self.description | {"judge": judge if stored.get("judge") == judge else "several"}
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        """As they were before this run."""
+        return all_records(self.path)
 
     def check_input(self, root: Path, entries: Sequence[Entry]) -> None:
         """The input may move and change. But with most of it gone, it is another input, or its drive is away."""
-        records = [record for record in all_records(self.path).values() if record.outputs]
+        if self.description.get("served"):
+            raise MedttaError(f"{self.path} is the run folder of `medtta serve`; choose a new --out")
+        records = [record for record in self.records.values() if record.outputs]
         earlier_root = self.description.get("input", str(root))
         readable = {entry.file: entry for entry in entries if not isinstance(entry.problem, Unreadable)}
         found = [record for record in records if _is_there(record, readable.get(record.result.file))]
@@ -74,13 +86,17 @@ class RunFolder:
         """Retire the results that no longer hold, and take back those that hold again. Returns the standing ones."""
         if self.has_new_model:
             self._set_states_aside()
-        versions = {"medtta": __version__, "python": platform.python_version()} | {it: version(it) for it in _LIBRARIES}
-        self.describe(finished=False, input=str(root), versions=versions)
-        self._remove_partial_files()
+        self.start(root)
 
         current = {entry.file: entry for entry in entries if not entry.problem}
-        retired, records = RetiredResults(self.path), all_records(self.path)
+        retired, records = RetiredResults(self.path), self.records
         done = {file: it for file, it in records.items() if _is_of(it, current.get(file), root)}
+        reviewed = {applied.file: applied for applied in Applied.all_of(self.path)}
+        for applied in (it for file, it in reviewed.items() if file not in done or not done[file].masks):
+            applied.withdraw(self.path)
+        decided = {
+            file for file, it in reviewed.items() if it.columns.get("review") and file in done and done[file].masks
+        }
         returned = []
         for item in retired:
             file = item.record.result.file
@@ -90,7 +106,9 @@ class RunFolder:
                 retired.bring_back(item)
                 returned.append(item)
                 done[file] = item.record
-        done = {file: it for file, it in done.items() if not self._needs_redoing(it, current[file])}
+        done = {file: it for file, it in done.items() if file in decided or not self._needs_redoing(it, current[file])}
+        for file in reviewed.keys() - decided:
+            Applied.read(self.path, file).withdraw(self.path)
         retired.forget(item for item in returned if item.record.result.file not in done)
         retired.add(it for it in [*records.values(), *(item.record for item in returned)] if it.result.file not in done)
 
@@ -99,16 +117,18 @@ class RunFolder:
         retired.forget(item for item in returned if item.record.result.file in done)
         return done
 
+    def start(self, root: Path, **more: Any) -> None:
+        versions = {"medtta": __version__, "python": platform.python_version()} | {it: version(it) for it in _LIBRARIES}
+        self.description |= {"input": str(root), "versions": versions, "ended": None} | more
+        write_atomically(self.path / "run.json", json.dumps(self.description, indent=2), durable=True)
+        self._remove_partial_files()
+
     def keep_only(self, records: Iterable[Record]) -> None:
         by_journal: dict[Journal, list[Record]] = defaultdict(list, {it: [] for it in Journal.all_of(self.path)})
         for record in records:
             by_journal[Journal.of(self.path, record.result.scanner)].append(record)
         for journal, kept in by_journal.items():
             journal.keep_only(kept)
-
-    def describe(self, **more: Any) -> None:
-        self.description |= more
-        write_atomically(self.path / "run.json", json.dumps(self.description, indent=2), durable=True)
 
     def is_as_written(self, record: Record) -> bool:
         """Whether no person has edited, moved or taken out a mask. A power cut can leave one empty."""
@@ -122,14 +142,14 @@ class RunFolder:
         return record.result.status == "failed" or ((has_moved or is_incomplete) and self.is_as_written(record))
 
     def _set_states_aside(self) -> None:
-        self.keep_only(all_records(self.path).values())  # A state may hold the last record.
+        self.keep_only(self.records.values())  # A state may hold the last record.
         for journal in Journal.all_of(self.path):
             if journal.state_file.exists():
                 set_aside(self.path, journal.state_file.relative_to(self.path).as_posix())
 
     def _remove_partial_files(self) -> None:
         name = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
-        for pattern in (name, *(f"{folder}/**/{name}" for folder in (*OUTPUT_FOLDERS, "work"))):
+        for pattern in (name, *(f"{folder}/**/{name}" for folder in (*OUTPUT_FOLDERS, CORRECTED, RECEIVED, "work"))):
             for path in self.path.glob(pattern):
                 path.unlink()
 

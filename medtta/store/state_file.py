@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from medtta.errors import MedttaError, one_line
 from medtta.io.atomic import write_atomically
+from medtta.store.history import History
 from medtta.store.migrations import FORMAT, check_format, upgrade_progress, upgrade_tensors
 
 _BOOKKEEPING = ("seen", "pictures", "monitor.")
@@ -30,6 +31,8 @@ class ScannerState:
     """The scanner's mean confidence when the state was first saved."""
     progress: dict[str, Any] = field(default_factory=dict)
     """A run's own bookkeeping. Empty in a state folder."""
+    history: History = field(default_factory=History)
+    """In a run's own copy, as it was before that run."""
 
 
 def write_state(path: Path, state: ScannerState, tensors: Mapping[str, Any], *, durable: bool = True) -> None:
@@ -44,7 +47,7 @@ def read_description(path: Path) -> ScannerState:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["medtta"])
         check_format(description.pop("format_version"), path)
-        state = ScannerState(**description)
+        state = ScannerState(**description | {"history": History(**description.get("history", {}))})
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise MedttaError(
             f"the scanner state {path} is damaged ({one_line(error)}); delete it to start afresh"

@@ -57,6 +57,10 @@ class StateFolder:
                 "use a new folder, or reset it"
             )
 
+    def fits(self, model: KnownModel) -> bool:
+        """After `check`: whether its states are this model's, and not those of one that it has replaced."""
+        return is_same_model(self.description()["model_hash"] or "", model)
+
     def bind(self, model: KnownModel, method: str) -> list[str]:
         """Tie the folder to a model and method, bringing it to today's format. Returns notes."""
         self.check(model, method)

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from medtta.imaging.phantoms import Shape, chest, lateral_chest, limb
 from medtta.io.atomic import write_atomically
-from medtta.io.masks import mask_png
+from medtta.io.masks import png
 from medtta.synthetic.dicom import save, synthetic_dicom
 
 EACH = 6
@@ -59,7 +59,7 @@ class _Scanner:
             folder / "dicom" / f"{name}.dcm",
         )
         if lungs is not None:
-            write_atomically(folder / "labels" / f"{name}.png", mask_png(np.pad(lungs, self.margins)))
+            write_atomically(folder / "labels" / f"{name}.png", png(np.pad(lungs, self.margins)))
 
 
 def write_sample(folder: Path) -> None:

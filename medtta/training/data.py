@@ -1,6 +1,7 @@
 """Radiographs and their labels, held in memory for training."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,10 @@ from medtta.anatomy.reference import load_reference
 from medtta.errors import MedttaError, NotRadiograph
 from medtta.imaging.ranges import unit_range
 from medtta.io.inventory import Entry, take_inventory
+from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.matching import match_labels
 from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_region
+from medtta.io.labels.values import names_lung
 from medtta.io.radiograph import read_radiograph
 from medtta.training.recipe import TrainingSet
 
@@ -41,12 +44,20 @@ def joined(parts: Sequence[Examples]) -> Examples:
 
 
 def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: int) -> Examples:
-    """Every frontal chest of a set, squashed to `side`. One that lacks a label which the set names is an error."""
+    """Every frontal chest of a set, squashed to `side`. One that lacks a label which the set names is an error.
+
+    Classes that name the same folder are told apart within its labels.
+    """
     root, entries = take_inventory(data / described.images, tags=())
     entries = [entry for entry in entries if not (isinstance(entry.problem, NotRadiograph) or entry.other_view)]
     if not entries:
         raise MedttaError(f"{data / described.images} holds no radiographs")
     folders = {folder for labels in described.labels.values() for folder in labels.model_dump().values() if folder}
+    sharing = Counter(labels.masks for labels in described.labels.values())
+    shared = next((folder for folder, count in sharing.items() if count > 1), None)
+    names = [name for name, labels in described.labels.items() if labels.masks == shared]
+    uids = {entry.file: entry.sop_uid for entry in entries}
+    by_class = ClassLabels(data / shared, uids, names, [*filter(names_lung, names)]) if shared else None
     files = {folder: _label_files(data / folder, entries) for folder in sorted(folders)}
     lung_folder = described.labels["lung"].masks if "lung" in described.labels else None
 
@@ -62,11 +73,16 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
             }
             if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels)):
                 raise MedttaError(misplaced)
+            own = by_class.read(entry.file, files[shared][entry.file], subject) if by_class and shared else {}
+            if shared and not own:
+                raise MedttaError(f"it doesn't tell the classes {', '.join(names)} apart, by name or by number")
         except MedttaError as error:
             raise MedttaError(f"{entry.file} or its label: {error}") from None
         images[index] = unit_range(_squashed(radiograph.pixels, side))
         for name, source in described.labels.items():
-            mask = masks[source.masks] & ~masks[source.exclude] if source.exclude else masks[source.masks]
+            if (mask := own.get(name) if name in names else masks[source.masks]) is None:
+                continue
+            mask = mask & ~masks[source.exclude] if source.exclude else mask
             label = _squashed(mask, side)
             if source.ignore:
                 label[_squashed(masks[source.ignore], side) > 0] = torch.nan

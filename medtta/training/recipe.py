@@ -38,7 +38,7 @@ class Recipe(Section):
     sets: list[TrainingSet] = Field(default=[])
     guide: bool = True
     size: int = Field(default=256, ge=32)
-    epochs: PositiveInt = 100
+    epochs: NonNegativeInt = 100
     batch_size: PositiveInt = 8
     learning_rate: PositiveFloat = 2e-3
     pretrained_learning_rate: PositiveFloat = 5e-4
@@ -54,4 +54,10 @@ class Recipe(Section):
     def _labels_name_classes(self) -> Self:
         if unknown := [name for each in self.sets for name in each.labels if name not in self.classes]:
             raise ValueError(f"a set has labels for {unknown[0]!r}, which is none of the classes {list(self.classes)}")
+        return self
+
+    @model_validator(mode="after")
+    def _trains_at_all(self) -> Self:
+        if not self.epochs + self.itta_epochs:
+            raise ValueError("epochs and itta_epochs can't both be 0")
         return self

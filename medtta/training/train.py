@@ -23,6 +23,7 @@ from medtta.store.folders import claim_folder
 from medtta.store.own_files import Ledger
 from medtta.training.bundle import write_bundle
 from medtta.training.data import Examples, hold_out, joined, load_set
+from medtta.training.few_labels import fine_tune_on_labels
 from medtta.training.recipe import ClassLabels, Recipe, TrainingSet
 from medtta.training.teacher import add_pseudo_labels
 from medtta.training.trainer import Epoch, Trainer
@@ -41,7 +42,7 @@ class Training:
 
 
 def train(
-    config: str | Path | Mapping[str, Any],
+    config: str | Path | Mapping[str, Any] | None = None,
     *,
     out: str | Path,
     images: Folder = None,
@@ -50,17 +51,31 @@ def train(
     teacher: Folder = None,
     val_images: Folder = None,
     val_labels: Folder = None,
+    from_model: Folder = None,
+    trust_model: bool = False,
     device: str | None = None,
     on_epoch: Callable[[Epoch], None] = lambda _: None,
-) -> Training:
+    on_stage: Callable[[str], object] = lambda _: None,
+) -> Any:
     """Train a network by the recipe `config`, and write a bundle to `out`. The same call resumes a stopped training.
 
     Args:
-        images, labels: radiographs and their lung masks, for a recipe that lists no sets.
+        images, labels: radiographs and their masks, for a recipe that lists no sets.
         data: the folder that holds the sets which the recipe lists.
         teacher: a bundle that labels whatever the sets leave unlabelled of its classes.
         val_images, val_labels: what the best epoch is chosen on. Without them, a share of each labelled set.
+        from_model: instead, fine-tune this model on a few `images` and `labels`. `config` then holds a run's settings.
+
+    Returns:
+        A `Training`, or with `from_model` a `FineTuning`.
     """
+    if from_model:
+        if not (images and labels) or data or teacher or val_images or val_labels:
+            raise MedttaError("--from takes --images and --labels, and holds some of them out itself")
+        folders = Path(images), Path(labels), Path(out)
+        return fine_tune_on_labels(from_model, *folders, config, trust_model, device, on_stage)
+    if config is None:
+        raise MedttaError("give a recipe as --config, or a model to fine-tune as --from")
     recipe, out, where = Recipe.load(config), Path(out), choose_device(device)
     sets, given_validation = _sets(recipe, images, labels, data), _lung_set(recipe, val_images, val_labels)
     if not teacher and (unlabelled := [each.images for each in sets if not (each.labels or each.teachers)]):
@@ -107,9 +122,8 @@ def _lung_set(recipe: Recipe, images: Folder, labels: Folder) -> TrainingSet | N
         return None
     if images is None or labels is None:
         raise MedttaError("give images and their labels together")
-    first_class = next(iter(recipe.classes))
     masks = ClassLabels(masks=str(Path(labels).absolute()))
-    return TrainingSet(images=str(Path(images).absolute()), labels={first_class: masks})
+    return TrainingSet(images=str(Path(images).absolute()), labels=dict.fromkeys(recipe.classes, masks))
 
 
 def _load(

@@ -16,7 +16,8 @@ from medtta.imaging.prior import threshold_prior
 from medtta.imaging.ranges import unit_range
 from medtta.io.atomic import write_atomically
 from medtta.models.outputs import main_output
-from medtta.networks.itta import LearnedLoss, consistency_loss, encoder_blocks, two_styles
+from medtta.networks.itta import LearnedLoss, after, consistency_loss, mix_style, with_features
+from medtta.networks.tracing import encoder_blocks
 from medtta.training.data import Examples, mirror_order
 from medtta.training.losses import class_logits, labelled_dice, misalignment, task_loss
 from medtta.training.recipe import Recipe
@@ -93,7 +94,8 @@ class Trainer:
         batches = self._draw_batches(examples.repeats, augment.generator)
         if not is_plain:
             batches = batches[: math.ceil(self.recipe.itta_share * len(batches))]
-        self.network.train(is_plain)  # Restyled features must not enter the running statistics.
+        # Restyled features stay out of the running statistics, if plain epochs have set them.
+        self.network.train(is_plain or not self.recipe.epochs)
         total = 0.0
         for done, chosen in enumerate(batches):
             self._set_learning_rates(number + (done + 0.5) / len(batches))
@@ -121,9 +123,11 @@ class Trainer:
 
     def _itta_losses(self, images: Tensor, labels: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """The task loss on both styles, and the consistency loss between them."""
-        outputs, (z, restyled) = two_styles(self.network, self.blocks, images, generator)
-        plain, mixed = (task_loss(main_output(output, self.size), labels, self.class_weights) for output in outputs)
-        return plain + mixed, consistency_loss(z, restyled, self.learned)
+        plain, z = with_features(self.network, self.blocks[-1], images)
+        with after(self.blocks[:1], [lambda features: mix_style(features, generator)]):
+            mixed, z_restyled = with_features(self.network, self.blocks[-1], images)
+        tasks = [task_loss(main_output(output, self.size), labels, self.class_weights) for output in (plain, mixed)]
+        return tasks[0] + tasks[1], consistency_loss(z, z_restyled, self.learned)
 
     def _set_learning_rates(self, epoch: float) -> None:
         recipe = self.recipe

@@ -55,10 +55,21 @@ def read_mask(path: Path) -> np.ndarray:
     return np.logical_or.reduce([mask for _, mask in _read(path, "").segments])
 
 
+def read_numbers(path: Path) -> np.ndarray:
+    """One of our own label maps."""
+    file = read_source(path)
+    return np.asarray(open_picture(file)) if path.suffix == ".png" else nifti_values(open_nifti(file))
+
+
+def read_segments(paths: Sequence[Path], subject: Subject) -> list[Segment]:
+    """Every class of a label, on the radiograph's grid. Those without names come in the order of their values."""
+    labels = [_read(path, subject.sop_uid) for path in paths]
+    return [(name, _laid(mask, label, subject)) for label in labels for name, mask in label.segments]
+
+
 def read_region(paths: Sequence[Path], subject: Subject) -> np.ndarray:
     """Everything that is marked, on the radiograph's grid."""
-    labels = [_read(path, subject.sop_uid) for path in paths]
-    return np.logical_or.reduce([_laid(mask, label, subject) for label in labels for _, mask in label.segments])
+    return np.logical_or.reduce([mask for _, mask in read_segments(paths, subject)])
 
 
 def read_lungs(paths: Sequence[Path], subject: Subject) -> np.ndarray:

@@ -1,0 +1,83 @@
+"""The commands of daily work: reviewing, and the service."""
+
+import logging
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import medtta
+from medtta.cli import display
+from medtta.cli.options import (
+    Config,
+    Device,
+    Method,
+    Model,
+    Reviewer,
+    RunFolder,
+    Tags,
+    Trust,
+)
+
+
+def review(
+    run: RunFolder,
+    port: Annotated[int, Option(help="On loopback. By default, any that is free.")] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    reviewer: Reviewer = None,
+) -> None:
+    """Accept, reject and correct masks, in a browser on this machine."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    medtta.serve_review(run, port=port, browser=not no_browser, reviewer=reviewer, on_ready=display.show_review_address)
+
+
+def decide(
+    run: RunFolder,
+    file: Annotated[str, Argument(help="As in results.csv; or its path, or its SOP Instance UID.")],
+    decision: Annotated[str, Argument(help="accept, reject, undo or comment.")],
+    mask: Annotated[Path | None, Option(help="With accept: a corrected mask of the lungs.")] = None,
+    comment: Annotated[str, Option(help="Kept in reviews.csv.")] = "",
+    reviewer: Reviewer = None,
+) -> None:
+    """Record a person's decision on one radiograph."""
+    result = medtta.decide(run, file, decision, mask=mask, comment=comment, reviewer=reviewer)
+    display.line(
+        f"{result.file}: {result.review or 'undecided'}." + f" Its mask is {run / result.mask}" * bool(result.mask)
+    )
+
+
+def serve(
+    out: Annotated[Path, Option(help="The run folder. A restart goes on in it.")],
+    state: Annotated[Path, Option(help="The folder that keeps each scanner's state.")],
+    port: Annotated[int, Option(help="The port to listen on.")] = 11112,
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs --allow.")] = "127.0.0.1",
+    ae_title: Annotated[str, Option(help="This service's AE title.")] = "MEDTTA",
+    allow: Annotated[str, Option(help="The AE titles that may send, with commas between.")] = "",
+    send_to: Annotated[str | None, Option(help="AE@HOST:PORT, which gets each accepted SEG.")] = None,
+    watch: Annotated[Path | None, Option(help="Also take files from this folder, once they are complete.")] = None,
+    keep_days: Annotated[float, Option(help="How long received files are kept, unless a review needs them.")] = 30,
+    tls_cert: Annotated[Path | None, Option(help="Listen over TLS, with this PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, Option(help="Its key.")] = None,
+    tls_ca: Annotated[Path | None, Option(help="Trust only peers whose certificates this one signed.")] = None,
+    send_tls: Annotated[bool, Option("--send-tls", help="Send over TLS.")] = False,
+    model: Model = "default",
+    trust_model: Trust = False,
+    method: Method = None,
+    config: Config = None,
+    format: Annotated[str | None, Option(help="png (the default) or nifti, or both. A SEG is always written.")] = None,
+    min_confidence: Annotated[float | None, Option(help="The lowest expected Dice to accept.")] = None,
+    scanner_tags: Tags = None,
+    device: Device = None,
+) -> None:
+    """Receive radiographs from a PACS, segment them, and send the results back."""
+    options: dict[str, Any] = dict(locals())
+    stop, log, handler = threading.Event(), logging.getLogger("medtta.serve"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda *_: stop.set())
+    medtta.serve(**options, stop=stop)

@@ -1,0 +1,25 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Input = Annotated[
+    Path, Argument(help="A folder at any depth, or one file: DICOM, a picture, a 2D volume or a zip archive.")
+]
+RunFolder = Annotated[Path, Argument(help="A run folder, made by `medtta adapt`.")]
+StateFolder = Annotated[Path, Argument(help="The folder given to --state.")]
+Labels = Annotated[Path, Option(help="A folder of lung masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.")]
+Ignore = Annotated[Path | None, Option(help="A folder of masks of the pixels to leave out of the score.")]
+Model = Annotated[str, Option(help="A bundle's folder, a state dict, TorchScript or ONNX; or default or anatomy.")]
+Trust = Annotated[bool, Option("--trust-model", help="Let the model run code of its own.")]
+Config = Annotated[Path | None, Option(help="A YAML file of settings. Options override it.")]
+Device = Annotated[str | None, Option(help="cpu or cuda. By default, CUDA where there is one.")]
+Tags = Annotated[str | None, Option(help="The DICOM keywords that name a scanner, with commas between.")]
+Table = Annotated[Path | None, Option(help="A CSV with the columns file and scanner.")]
+Method = Annotated[str | None, Option(help="auto (the default), none, adabn, tent, sar or itta.")]
+Formats = Annotated[str | None, Option(help="Any of png (the default), nifti and seg, with commas between.")]
+Threshold = Annotated[float | None, Option(help="The lowest expected Dice to accept. A finished run takes a new one.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts.")]
+Reviewer = Annotated[str | None, Option(help="The name to record. By default, the account's.")]

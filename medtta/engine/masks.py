@@ -1,0 +1,53 @@
+"""A segmentation on its file's own pixel grid."""
+
+from collections.abc import Sequence
+from functools import cached_property, reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from medtta.engine.engine import Segmentation
+from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.imaging.turns import Turn
+from medtta.models.structures import Structure
+
+LEVELS_PER_LOGIT = 16
+"""Logits are enlarged as bytes, which is several times as fast as floats. They span -8 to 8."""
+PROBABILITY_OF_LEVEL = torch.sigmoid((torch.arange(256) - 127.5) / LEVELS_PER_LOGIT).numpy()
+
+
+class Masks:
+    """`turn` is what laid the file's pixels, of `shape`, upright."""
+
+    def __init__(
+        self, segmentation: Segmentation, structures: Sequence[Structure], shape: tuple[int, int], turn: Turn
+    ) -> None:
+        self.segmentation, self.structures, self.shape, self.turn = segmentation, structures, shape, turn
+        self.levels = self._enlarged(segmentation.lung_logit[0])
+        self.lungs = self.levels >= 128
+
+    @property
+    def uncertain(self) -> np.ndarray:
+        margin = round(UNCERTAIN_LOGIT * LEVELS_PER_LOGIT)
+        return self.levels - np.uint8(128 - margin) < 2 * margin  # Levels below the band wrap round.
+
+    @cached_property
+    def by_structure(self) -> list[np.ndarray]:
+        """Together, the lung structures are exactly `lungs`."""
+        pairs = list(zip(self.structures, map(self._enlarged, self.segmentation.structure_logits), strict=True))
+        best = reduce(np.maximum, [levels for structure, levels in pairs if structure.is_lung] or [self.levels])
+        masks, unclaimed = [], self.lungs
+        for structure, levels in pairs:
+            if structure.is_lung:
+                mask = unclaimed & (levels == best)
+                unclaimed = unclaimed & ~mask
+                masks.append(mask | (self.lungs & (levels >= 128)) if structure.may_overlap else mask)
+            else:
+                masks.append(levels >= 128 if structure.may_overlap else (levels >= 128) & ~self.lungs)
+        return masks
+
+    def _enlarged(self, logit: Tensor) -> np.ndarray:
+        small = (self.turn.undo(logit) * LEVELS_PER_LOGIT + 128).clamp(0, 255).to(torch.uint8)
+        return F.interpolate(small[None, None].contiguous(), self.shape, mode="bilinear", antialias=True)[0, 0].numpy()

@@ -1,0 +1,31 @@
+"""Several classes' masks as one picture of their numbers, and a person's correction of the lungs among them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from medtta.imaging.sides import full_size_sides, shared_out
+from medtta.imaging.turns import Turn
+
+
+def as_labelmap(masks: Sequence[np.ndarray]) -> np.ndarray:
+    """Numbered from 1. Where classes overlap, the smaller shows."""
+    labelmap = np.zeros(masks[0].shape, np.uint8)
+    for index in sorted(range(len(masks)), key=lambda index: -np.count_nonzero(masks[index])):
+        np.copyto(labelmap, index + 1, where=masks[index])
+    return labelmap
+
+
+def with_other_lungs(
+    masks: Sequence[np.ndarray], lung_names: dict[int, str], lungs: np.ndarray, turn: Turn
+) -> list[np.ndarray]:
+    """`masks`, with `lungs` in place of those whose index is in `lung_names`. Other classes give way to added lung."""
+    old = [masks[index] for index in lung_names]
+    added = lungs & ~np.logical_or.reduce(old)
+    rights = ["right" in name.casefold() for name in lung_names.values()]
+    if sorted(rights) == [False, True]:  # The model may have missed a whole lung, so its own sides won't do.
+        nearest = [turn.undo(side) for side in full_size_sides(turn.apply(lungs))][:: 1 if rights[0] else -1]
+    else:
+        nearest = shared_out(lungs, old)
+    new = {index: (was & lungs) | (near & added) for index, was, near in zip(lung_names, old, nearest, strict=True)}
+    return [new[index] if index in new else mask & ~added for index, mask in enumerate(masks)]

@@ -1,0 +1,91 @@
+"""A model in one file, made into a bundle by a few settings."""
+
+import importlib.util
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from medtta.errors import MedttaError, one_line
+from medtta.io.text import digest
+from medtta.models.bundle import Bundle, build_bundle, config_file_of, describe_channels, read_bundle
+from medtta.models.programs import is_program
+from medtta.settings import MeanAndDeviation, ModelSettings
+
+WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".safetensors")
+_TO_ONNX = "convert it to ONNX, and give that file"
+_NEXT_STEPS = {
+    ".zip": "unpack it, and give the bundle's folder",
+    ".pt2": "save its network's state_dict, or export it to ONNX",
+    ".py": "give the file of its weights, and name the class in the setting model.network as FILE.py:CLASS",
+    **dict.fromkeys((".json", ".yaml", ".yml"), "give the bundle's folder, which holds configs/ and models/"),
+    **dict.fromkeys((".h5", ".hdf5", ".keras", ".pb", ".tflite", ".engine", ".plan", ".mlmodel"), _TO_ONNX),
+}
+_UNIT = {"_target_": "ScaleIntensityRanged", "a_min": 0, "a_max": 255, "b_min": 0, "b_max": 1}
+_NORMALISATIONS: dict[str, list[dict[str, Any]]] = {
+    "min_max": [{"_target_": "ScaleIntensityd"}],
+    "z_score": [{"_target_": "NormalizeIntensityd"}],
+    "unit": [_UNIT],
+    "none": [],
+}
+_EXAMPLE_NETWORK = "network: {_target_: UNet, spatial_dims: 2, ...}, "
+
+
+def read_model_file(path: Path, settings: ModelSettings, trusted: bool) -> Bundle:
+    """A file in a bundle's models/ takes that bundle's configuration, unless the settings describe it."""
+    needs_network = not is_program(path)
+    if needs_network and path.suffix.lower() not in WEIGHT_SUFFIXES:
+        step = _NEXT_STEPS.get(path.suffix.lower(), "give a bundle's folder, a state dict, TorchScript or ONNX")
+        raise MedttaError(f"{path} is no model that medtta reads; {step}")
+    if not settings.size and path.parent.name == "models" and config_file_of(path.parents[1]):
+        return read_bundle(path.parents[1], trusted, weights=path)
+    needed = [*["network"] * needs_network, "size", "normalisation"]
+    if missing := [f"model.{name}" for name in needed if not getattr(settings, name)]:
+        raise MedttaError(
+            f"{path.name} doesn't say how it is run, so it needs the settings {', '.join(missing)}. Put a line such as "
+            f"`model: {{{_EXAMPLE_NETWORK * needs_network}size: 256, normalisation: min_max}}` in a file for --config"
+        )
+
+    config: dict[str, Any] = {"preprocessing": _preprocessing(settings), "inferer": {"_target_": "SimpleInferer"}}
+    network = dict(settings.network or {}) if needs_network else {}
+    file, _, name = str(network.get("_target_", "")).rpartition(":")
+    built = network | {"_target_": f"{_import(Path(file), trusted)}.{name}"} if file else network
+    bundle = build_bundle(
+        config | {"network_def": built}, describe_channels(settings.classes), path.parent, trusted, path
+    )
+    if not file:
+        return bundle
+    exported = config | {"network_def": network | {"_target_": f"scripts.network.{name}"}}
+    return replace(bundle, config=exported, files={"scripts/network.py": Path(file).resolve()})
+
+
+def _preprocessing(settings: ModelSettings) -> dict[str, Any]:
+    if isinstance(given := settings.normalisation, MeanAndDeviation):
+        normalise = {"_target_": "NormalizeIntensityd", "subtrahend": list(given.mean), "divisor": list(given.std)}
+        scaling: list[dict[str, Any]] = [_UNIT, normalise | {"channel_wise": True}]
+    else:
+        scaling = _NORMALISATIONS[str(given)]
+    loader = {"reader": "PILReader", "reverse_indexing": settings.columns_first, "ensure_channel_first": True}
+    steps: list[dict[str, Any]] = [
+        {"_target_": "LoadImaged", **loader},
+        {"_target_": "Resized", "spatial_size": list(settings.size or ()), "mode": settings.resize},
+        *([{"_target_": "RepeatChanneld", "repeats": settings.channels}] if settings.channels > 1 else []),
+        *scaling,
+    ]
+    return {"_target_": "Compose", "transforms": [step | {"keys": "image"} for step in steps]}
+
+
+def _import(file: Path, trusted: bool) -> str:
+    """Returns the module's name, which follows from its text, so that the model's hash does."""
+    if not trusted:
+        raise MedttaError(f"model.network names {file}, which is Python; add --trust-model if you trust it")
+    try:
+        name = f"network_{digest(file.read_bytes().hex())}"
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader, "it is no Python file"
+        if (folder := str(file.resolve().parent)) not in sys.path:  # For the modules beside it
+            sys.path.append(folder)
+        spec.loader.exec_module(sys.modules.setdefault(name, importlib.util.module_from_spec(spec)))
+    except Exception as error:  # Whatever the file raises.
+        raise MedttaError(f"can't import {file}, which model.network names: {one_line(error)}") from error
+    return name

@@ -1,0 +1,77 @@
+"""Models that come as a finished program, with no class to build: TorchScript and ONNX."""
+
+import hashlib
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from medtta.errors import MedttaError, one_line
+
+
+class OnnxNetwork(nn.Module):
+    """Runs on the CPU, one picture at a time, since many files fix their batch at one."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        try:
+            import onnxruntime
+        except ImportError:
+            raise MedttaError("an ONNX model needs the extra medtta[onnx]") from None
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        if len(inputs := self.session.get_inputs()) != 1 or len(inputs[0].shape) != 4:
+            raise MedttaError(f"{path} must take one input, of shape (N, C, H, W)")
+        self.input, self.dtype = inputs[0].name, torch.half if "float16" in inputs[0].type else torch.float
+
+    def forward(self, images: Tensor) -> Tensor:
+        batches = images.detach().to("cpu", self.dtype).contiguous().numpy()[:, None]
+        try:
+            outputs = [torch.from_numpy(self.session.run(None, {self.input: it})[0]) for it in batches]
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+            raise RuntimeError(one_line(error)) from None
+        return torch.cat(outputs).to(images.device)
+
+    def __deepcopy__(self, _: Any) -> "OnnxNetwork":
+        return self  # Nothing in it changes, and threads may share a session.
+
+
+def is_program(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return path.suffix.lower() == ".onnx"
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+def load_program(path: Path, trusted: bool) -> tuple[nn.Module, str]:
+    """The network, and a hash of its file. ONNX may keep its weights in a second file beside it."""
+    files = [it for it in (path, path.with_name(f"{path.name}.data")) if it.exists()]
+    digest = hashlib.sha256(b"".join(it.read_bytes() for it in files)).hexdigest()
+    if path.suffix.lower() == ".onnx":
+        return OnnxNetwork(path), digest
+    if not trusted:
+        raise MedttaError(f"{path} is TorchScript, which is code; add --trust-model if you trust it")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return torch.jit.load(path, "cpu"), digest
+
+
+def limits_of(network: nn.Module) -> str:
+    """What adaptation can't do with this network, in words. Nothing for an ordinary module."""
+    if not isinstance(network, OnnxNetwork | torch.jit.ScriptModule):
+        return ""
+    kind = "ONNX" if isinstance(network, OnnxNetwork) else "TorchScript"
+    can_train = next(network.parameters(), None) is not None
+    auto = (
+        "fine-tunes it with the source's statistics"
+        if can_train
+        else "can't fine-tune it, and only frames each picture"
+    )
+    return (
+        f"This {kind} model hides its layers, so adabn, tent, sar and itta have no hold on it, and auto {auto}. "
+        "As a bundle or a state dict it would gain more."
+    )

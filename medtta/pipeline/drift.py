@@ -1,0 +1,39 @@
+"""Whether a scanner's confidence has fallen. benchmarks/drift.py measures its false alarms and its delay."""
+
+import math
+from statistics import median
+
+import numpy as np
+from scipy.special import ndtr
+
+from medtta.store.history import LATEST, PRESENT, History
+
+WINDOWS = (LATEST, PRESENT, 10)
+"""A long window shows a small change, and a short one shows a large change soon."""
+FEWEST = 10
+LEVEL = 1e-4
+"""Of each test. They are made again for every radiograph, so this is far under the usual."""
+LEAST_FALL = 0.005
+
+
+def drift_warning(history: History) -> str:
+    """The latest radiographs against the first, by Mann and Whitney's test: ranks let no single bad film decide."""
+    for window in WINDOWS:
+        baseline, latest = history.before_latest(window), history.latest[-window:]
+        if (
+            len(baseline) >= FEWEST
+            and median(baseline) - median(latest) >= LEAST_FALL
+            and _p_value(baseline, latest) < LEVEL
+        ):
+            return (
+                f"Confidence has fallen: its median is {median(latest):.3f} over the last {window} chests, and was "
+                f"{median(baseline):.3f} at first. If the scanner was changed on purpose, reset its state."
+            )
+    return ""
+
+
+def _p_value(baseline: list[float], latest: list[float]) -> float:
+    """One-sided, by the normal approximation. Importing scipy.stats for it would add half a second to every run."""
+    pairs = len(baseline) * len(latest)
+    lower = (np.sign(np.subtract.outer(baseline, latest)).sum() + pairs) / 2
+    return float(ndtr((pairs / 2 - lower) / math.sqrt(pairs * (len(baseline) + len(latest) + 1) / 12)))

@@ -1,0 +1,149 @@
+"""`medtta.segment`: one radiograph in, its mask and verdict out. Nothing is written."""
+
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset
+
+from medtta.anatomy.reference import load_reference
+from medtta.engine.engine import Snapshot
+from medtta.engine.masks import Masks
+from medtta.errors import MedttaError
+from medtta.imaging.labelmaps import as_labelmap
+from medtta.io.inventory import Entry, entry_of_dataset, quiet_pydicom, read_entry
+from medtta.io.radiograph import Radiograph, radiograph_of_array, radiograph_of_dataset, read_radiograph
+from medtta.io.scanners import UNKNOWN, assign_scanners, tags_to_read
+from medtta.models.loading import SHIPPED, ModelSource, load_model
+from medtta.models.preprocessing import Step
+from medtta.pipeline.scan import Config
+from medtta.pipeline.segmenter import Segmenter
+from medtta.pipeline.thresholds import strictest_threshold
+from medtta.settings import AutoSettings, Settings
+from medtta.store.state_file import read_tensors
+from medtta.store.state_folder import StateFolder, existing_state
+
+MODELS_KEPT = 4
+_one_at_a_time = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Segmented:
+    """Arrays are on the radiograph's own grid, rows first."""
+
+    mask: np.ndarray
+    """True in the lungs. Use it only if `accepted`."""
+    accepted: bool
+    confidence: float
+    """The Dice to expect."""
+    reason: str
+    """Why it wasn't accepted."""
+    note: str
+    uncertain: np.ndarray
+    labelmap: np.ndarray | None
+    """For a model of several classes, whose numbers `classes` names."""
+    classes: dict[int, str]
+    scanner: str
+    used_state: bool
+    """Whether `state` knew this scanner."""
+
+
+def segment(
+    radiograph: Any,
+    *,
+    model: ModelSource = None,
+    preprocessing: Step | None = None,
+    trust_model: bool = False,
+    state: str | Path | None = None,
+    scanner: str | None = None,
+    config: Config = None,
+    min_confidence: float | None = None,
+    device: str | None = None,
+) -> Segmented:
+    """Segment and judge a file, a pydicom Dataset, or an array of grey values as a viewer shows them.
+
+    The model stays loaded for later calls, and no call depends on an earlier one.
+
+    Args:
+        state: a `--state` folder, which is only read. Without its scanner's state, a picture is adapted to alone.
+        scanner: whose state to use; by default the header's scanner, or the file's folder.
+
+    Raises:
+        MedttaError: if the radiograph can't be read, or is none.
+
+    Example:
+        >>> result = medtta.segment("chest.dcm")
+        >>> result.mask if result.accepted else result.reason
+    """
+    saved = existing_state(state) if state else None
+    stored = saved.description() if saved else {}
+    settings = Settings.load(config, min_confidence=min_confidence)
+    settings = (
+        settings if "method" in settings.model_fields_set else Settings.load(settings, method=stored.get("method"))
+    )
+    key = settings.model_copy(update={"auto": AutoSettings(steps=0), "min_confidence": None}).model_dump_json()
+    with _one_at_a_time, quiet_pydicom():
+        segmenter = _segmenter(model, preprocessing, trust_model, key, device, _version(model))
+        entry, pixels = _read(radiograph, scanner, segmenter, saved)
+        case, engine = segmenter.case(entry, pixels), segmenter.engine
+        if saved:
+            saved.check(segmenter.model, settings.method)
+        state_file = saved.file(entry.scanner) if saved and saved.fits(segmenter.model) else None
+        if used_state := bool(state_file and state_file.exists()):
+            engine.load(Snapshot.from_stored(read_tensors(state_file)))  # type: ignore[arg-type]
+        else:
+            engine.load(Snapshot())
+            engine.learn([case])
+        (made,) = engine.segment([case], strictest_threshold(settings, stored.get("calibration")))
+    if isinstance(made, MedttaError):
+        raise made
+    masks, verdict = Masks(made, segmenter.model.structures, pixels.shape, case.correction.turn), made.verdict
+    labelmap = as_labelmap(masks.by_structure) if masks.structures else None
+    classes = {number: it.name for number, it in enumerate(masks.structures, 1)}
+    stated = verdict.accepted, verdict.confidence, verdict.reason, case.note
+    return Segmented(masks.lungs, *stated, masks.uncertain, labelmap, classes, entry.scanner, used_state)
+
+
+@lru_cache(MODELS_KEPT)
+def _segmenter(
+    model: ModelSource, preprocessing: Step | None, trusted: bool, settings_json: str, device: str | None, _: Any
+) -> Segmenter:
+    settings = Settings.model_validate_json(settings_json)
+    loaded = load_model(model, preprocessing=preprocessing, trust_model=trusted, settings=settings.model)
+    return Segmenter(loaded, load_reference(settings.reference, trusted), settings, device, each_thread=False)
+
+
+def _version(model: ModelSource) -> Any:
+    """Changes when the model does, so that one that was trained further is loaded again."""
+    if not isinstance(model, str | Path):
+        return model is not None and tuple(float(it.double().sum()) for it in model.state_dict().values())
+    path = Path(model).absolute()
+    files = [] if model in SHIPPED else [path, *path.glob("models/*"), *path.glob("configs/*")]
+    return tuple((file, file.stat().st_mtime_ns) for file in files if file.exists())
+
+
+def _read(
+    source: Any, scanner: str | None, segmenter: Segmenter, saved: StateFolder | None
+) -> tuple[Entry, Radiograph]:
+    tags, root = tags_to_read(segmenter.settings.scanner_tags), Path()
+    if isinstance(source, str | Path):
+        root = Path(source).absolute().parent
+        entry = read_entry(root, Path(source).name, tags)
+    else:
+        entry = entry_of_dataset(source, tags) if isinstance(source, Dataset) else Entry("", scanner=UNKNOWN)
+    if entry.problem:
+        raise type(entry.problem)(f"{entry.file or 'the Dataset'}: {entry.problem}")
+    chosen = bool(segmenter.settings.scanner_tags)
+    assign_scanners(
+        [entry], root, tags_chosen=chosen, table=None, is_known=lambda it: bool(saved and saved.file(it).exists())
+    )
+    entry.scanner = scanner or entry.scanner
+    if scanner and saved and not saved.file(scanner).exists():
+        raise MedttaError(f"{saved.path} has no scanner {scanner!r}; `medtta state list` shows their names")
+    how = segmenter.model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
+    if isinstance(source, str | Path):
+        return entry, read_radiograph(root / entry.file, *how)
+    return entry, (radiograph_of_dataset if isinstance(source, Dataset) else radiograph_of_array)(source, *how)

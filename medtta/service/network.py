@@ -1,0 +1,73 @@
+"""Who the service listens to and sends to, and whether over TLS. Checked before anything starts."""
+
+import ipaddress
+import re
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from medtta.errors import MedttaError, one_line
+
+
+@dataclass(frozen=True)
+class Listening:
+    host: str
+    port: int
+    title: str
+    allowed: Sequence[str]
+    tls: ssl.SSLContext | None
+
+    def __post_init__(self) -> None:
+        for title in (self.title, *self.allowed):
+            check_title(title)
+        if not 0 <= self.port < 2**16:
+            raise MedttaError(f"{self.port} is no port")
+        if not (self.allowed or _is_loopback(self.host)):
+            raise MedttaError(f"listening on {self.host!r} needs --allow, with the AE titles that may send")
+
+
+@dataclass(frozen=True)
+class Destination:
+    title: str
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+
+    @classmethod
+    def parse(cls, text: str, tls: ssl.SSLContext | None) -> "Destination":
+        found = re.fullmatch(r"(.+)@\[?([^@\[\]]+)\]?:(\d{1,5})", text)
+        if not found or not 0 < int(found[3]) < 2**16:
+            raise MedttaError(f"--send-to must be AE@HOST:PORT, such as PACS@10.0.0.5:104, not {text!r}")
+        return cls(check_title(found[1]), found[2], int(found[3]), tls)
+
+    def __str__(self) -> str:
+        return f"{self.title}@{self.host}:{self.port}"
+
+
+def check_title(title: str) -> str:
+    if not (title.strip() and re.fullmatch(r"[ -\[\]-~]{1,16}", title)):
+        raise MedttaError(f"{title!r} is no AE title: that is 1 to 16 ASCII characters, without a backslash")
+    return title
+
+
+def tls_context(
+    purpose: ssl.Purpose, certificate: Path | None, key: Path | None, authority: Path | None
+) -> ssl.SSLContext:
+    """With an `authority`, the peer must show a certificate that it has signed."""
+    try:
+        context = ssl.create_default_context(purpose, cafile=authority)
+        if certificate:
+            context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise MedttaError(f"the TLS certificate, key or authority can't be used: {one_line(error)}") from None
+    if authority:
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,145 @@
+"""`medtta.serve`: the engine, for as long as radiographs keep coming."""
+
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+
+from medtta.anatomy.reference import load_reference
+from medtta.errors import MedttaError
+from medtta.io.decoders import Decoders
+from medtta.io.inventory import quiet_pydicom
+from medtta.io.scanners import tags_to_read
+from medtta.io.text import now
+from medtta.models.loading import ModelSource, load_model, model_notes
+from medtta.models.preprocessing import Step
+from medtta.pipeline.local import one_thread_an_operation, worker_count
+from medtta.pipeline.run import open_folders
+from medtta.pipeline.scan import Config, check_apart
+from medtta.pipeline.thresholds import strictest_threshold
+from medtta.pipeline.worker import Job, Worker, decoding
+from medtta.service.intake import Intake
+from medtta.service.network import Destination, Listening, tls_context
+from medtta.service.processor import Processor
+from medtta.service.publisher import Publisher
+from medtta.service.queues import Queues
+from medtta.settings import Settings
+from medtta.store.folders import tables_lock
+from medtta.store.layout import RECEIVED
+from medtta.store.results import Run
+from medtta.store.state_folder import StateFolder
+
+KEEP_DAYS = 30.0
+
+log = logging.getLogger("medtta.serve")
+
+
+def serve(
+    out: str | Path,
+    *,
+    state: str | Path,
+    port: int = 11112,
+    host: str = "127.0.0.1",
+    ae_title: str = "MEDTTA",
+    allow: str | Sequence[str] = (),
+    send_to: str | None = None,
+    watch: str | Path | None = None,
+    keep_days: float = KEEP_DAYS,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    tls_ca: Path | None = None,
+    send_tls: bool = False,
+    model: ModelSource = None,
+    preprocessing: Step | None = None,
+    trust_model: bool = False,
+    method: str | None = None,
+    config: Config = None,
+    format: str | Sequence[str] | None = None,
+    min_confidence: float | None = None,
+    scanner_tags: str | Sequence[str] | None = None,
+    device: str | None = None,
+    stop: threading.Event | None = None,
+    on_ready: Callable[[int], object] = lambda _: None,
+) -> Run:
+    """Segment whatever is sent by DICOM, or put into `watch`, until `stop` is set. docs/pacs.md has the options.
+
+    It logs to the logger `medtta.serve`. `on_ready` gets the port once it listens.
+    """
+    if not (find_spec("pynetdicom") and find_spec("watchfiles")):
+        raise MedttaError("medtta serve needs the extra medtta[pacs]")
+    from medtta.service.receiver import receiving
+    from medtta.service.sender import Sender
+    from medtta.service.watcher import Watcher
+
+    if (tls_key and not tls_cert) or (tls_ca and not (tls_cert or send_tls)):
+        raise MedttaError("--tls-key needs --tls-cert, and --tls-ca needs that or --send-tls")
+    certificates = tls_cert, tls_key, tls_ca
+    allowed = [title.strip() for title in (allow.split(",") if isinstance(allow, str) else allow) if title.strip()]
+    listening = Listening(
+        host, port, ae_title, allowed, tls_context(ssl.Purpose.CLIENT_AUTH, *certificates) if tls_cert else None
+    )
+    sending_tls = tls_context(ssl.Purpose.SERVER_AUTH, *certificates) if send_tls else None
+    destination = Destination.parse(send_to, sending_tls) if send_to else None
+    chosen = {"method": method, "format": format, "min_confidence": min_confidence, "scanner_tags": scanner_tags}
+    settings = _checked(Settings.load(config, **chosen), keep_days)
+    out, saved, watched = Path(out).resolve(), StateFolder(Path(state)), Path(watch).resolve() if watch else None
+    if watched and not watched.is_dir():
+        raise MedttaError(f"the folder to watch, {watch}, does not exist")
+    check_apart([out, saved.path, *filter(None, [watched])], "--out, --state and --watch")
+    loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
+    reference, stop = load_reference(settings.reference, trust_model), stop or threading.Event()
+
+    with ExitStack() as held, quiet_pydicom(), one_thread_an_operation():
+        folder = open_folders(held, out, loaded, reference, settings, saved)
+        if "input" in folder.description and not folder.description.get("served"):
+            raise MedttaError(f"{out} holds a run of `medtta adapt`; choose a new --out")
+        notes = model_notes(loaded) + saved.bind(loaded, settings.method)
+        with tables_lock(out):
+            folder.start(out / RECEIVED, served=True)
+        intake = Intake(out, held.enter_context(closing(Queues(out))))
+        decoders = held.enter_context(closing(Decoders(worker_count(settings))))
+        job = Job(
+            intake.folder, out, settings, strictest_threshold(settings, saved.description().get("calibration")), device
+        )
+        worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
+        processor = Processor(worker, intake, saved, watched or intake.folder, sends=bool(destination))
+        publisher = Publisher(folder, processor, keep_days, notes)
+        publisher.recover()
+
+        loops: list[Callable[[threading.Event], None]] = [processor.run_until, publisher.run_until]
+        loops += [Sender(out, intake.queues, ae_title, destination).run_until] if destination else []
+        loops += [Watcher(watched, intake, decoders).run] if watched else []
+        with ThreadPoolExecutor(len(loops)) as threads:
+            try:
+                with receiving(listening, intake) as port:
+                    running = [threads.submit(loop, stop) for loop in loops]
+                    log.info("Listening as %s on %s:%d", ae_title, host, port)
+                    on_ready(port)
+                    _wait(running, stop)
+            finally:
+                stop.set()
+        for future in running:
+            future.result()
+        run = publisher.publish(ended=now())
+        log.info("Stopped, with %d films waiting for the next start", len(intake.queues.films("waiting")))
+        return run
+
+
+def _checked(settings: Settings, keep_days: float) -> Settings:
+    if settings.episode != "never" or settings.scanner_table:
+        raise MedttaError("the settings episode and scanner_table are for folder runs, and the service takes neither")
+    if not keep_days >= 0:
+        raise MedttaError(f"--keep-days must be 0 or more, not {keep_days}")
+    tags_to_read(settings.scanner_tags)
+    return Settings.load(settings, format=(*settings.format, "seg"))
+
+
+def _wait(running: Sequence[Future], stop: threading.Event) -> None:
+    """Until a signal, or until a loop has failed. A signal's handler sets `stop`, so this must not hold its lock."""
+    while not (stop.is_set() or any(future.done() for future in running)):
+        time.sleep(0.1)

@@ -1,0 +1,44 @@
+"""How a scanner's confidence has gone: by day, and for its first and latest radiographs. No identifiers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+BASELINE = 150
+LATEST = 100
+PRESENT = 25
+"""How many of the latest radiographs make the present figure."""
+MOST_DAYS = 730
+
+
+@dataclass(frozen=True)
+class History:
+    days: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each date of processing: `count`, mean `confidence`, and the share `flagged`."""
+    count: int = 0
+    first: list[float] = field(default_factory=list)
+    latest: list[float] = field(default_factory=list)
+
+    def extended(self, chests: Sequence[tuple[str, float, bool]]) -> "History":
+        """By each chest's date, confidence and whether it was flagged, in order."""
+        days = {date: dict(day) for date, day in self.days.items()}
+        for date, confidence, is_flagged in chests:
+            day = days.setdefault(date, {"count": 0, "confidence": 0.0, "flagged": 0.0})
+            day["count"] += 1
+            day["confidence"] += (confidence - day["confidence"]) / day["count"]
+            day["flagged"] += (is_flagged - day["flagged"]) / day["count"]
+        new = [confidence for _, confidence, _ in chests]
+        kept = dict(sorted(days.items())[-MOST_DAYS:])
+        return History(kept, self.count + len(new), (self.first + new)[:BASELINE], (self.latest + new)[-LATEST:])
+
+    def before_latest(self, count: int) -> list[float]:
+        """The first radiographs, without any of the latest `count`."""
+        return self.first[: max(self.count - count, 0)]
+
+    @property
+    def baseline(self) -> float | None:
+        return fmean(self.first[: max(self.count - PRESENT, PRESENT)]) if self.count else None
+
+    @property
+    def present(self) -> float | None:
+        return fmean(self.latest[-PRESENT:]) if self.count else None

@@ -1,0 +1,159 @@
+"""`medtta.export`: one scanner's adapted model, as a bundle that runs in plain MONAI."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from torch.nn import functional as F
+
+from medtta.anatomy.reference import load_reference
+from medtta.engine.case import Case
+from medtta.engine.engine import Engine, Segmentation, Snapshot
+from medtta.errors import MedttaError
+from medtta.io.decoders import Decoders
+from medtta.io.inventory import quiet_pydicom, read_entry
+from medtta.io.sources import size_and_time
+from medtta.io.text import digest
+from medtta.models.config import components
+from medtta.models.loading import Model, load_model
+from medtta.models.upright import Upright
+from medtta.pipeline.local import worker_count
+from medtta.pipeline.worker import Job, Opened, Worker, decoding
+from medtta.settings import Settings
+from medtta.store.folders import claim_folder
+from medtta.store.journal import Journal
+from medtta.store.migrations import is_same_model, upgrade_run_settings
+from medtta.store.results import Result, Run, open_run, read_description
+from medtta.store.state_file import read_tensors
+from medtta.training.saving import MARKER, plain_config, save_bundle
+from medtta.training.tuning import check_can_be_saved, tuned
+
+MOST_RADIOGRAPHS = 160
+FEWEST_RADIOGRAPHS = 5
+HELD_OUT = 5
+"""One in this many is not learned from, and shows what to expect."""
+STEPS = 300
+KEPT = "Fitting did not improve on the model as it is, so the bundle holds its weights unchanged."
+
+
+@dataclass(frozen=True)
+class Export:
+    """Each Dice is the one to expect, without labels, on the radiographs that were held out."""
+
+    path: Path
+    scanner: str
+    learned_from: int
+    held_out: int
+    expected_dice: float
+    expected_dice_of_run: float
+    expected_dice_unadapted: float
+    notes: list[str]
+
+
+def export(
+    run: str | Path,
+    *,
+    scanner: str,
+    out: str | Path,
+    onnx: bool = False,
+    model: str | Path | None = None,
+    trust_model: bool = False,
+    steps: int = STEPS,
+    device: str | None = None,
+) -> Export:
+    """Fit the run's model to `scanner` once more, without framing or per-image statistics, and write it to `out`.
+
+    Args:
+        onnx: also write models/model.onnx.
+        model: where the run's model is now, if it has moved.
+        steps: of four radiographs each.
+    """
+    finished, out = open_run(run), Path(out)
+    description = read_description(finished.path)
+    results = _results_of(finished, scanner)
+    if onnx and not find_spec("onnx"):
+        raise MedttaError("--onnx needs the extra medtta[onnx]")
+    if steps < 1:
+        raise MedttaError(f"steps must be 1 or more, not {steps}")
+    if not (source := model or description.get("model_source")):
+        raise MedttaError(f"the run in {run} doesn't say where its model is; give it as --model")
+    settings = Settings.load(upgrade_run_settings(description["settings"]))
+    loaded = load_model(source, trust_model=trust_model, settings=settings.model)
+    if not is_same_model(finished.model_hash, loaded):
+        raise MedttaError(f"{source} is not the model that made {run}; give that one as --model")
+    check_can_be_saved(loaded)
+
+    job = Job(Path(description["input"]), finished.path, settings, finished.threshold, device)
+    with claim_folder(out, marker=MARKER, kind="bundle"), closing(Decoders(worker_count(settings))) as decoders:
+        reference = load_reference(settings.reference, trust_model)
+        worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
+        read = _read(worker, results)
+        held_out, learned = read[::HELD_OUT], [case for place, (_, case) in enumerate(read) if place % HELD_OUT]
+        network = _fitted(worker, results[0].scanner, learned, steps)
+        after, before = (_expected_dice(it, worker, [case for _, case in held_out]) for it in (network, loaded.network))
+        notes = _notes(loaded) + [KEPT] * (after <= before)
+        about = {
+            "made_by": "medtta export",
+            "radiographs": len(learned) * (after > before),
+            "expected_dice": max(after, before),
+        }
+        save_bundle(out, loaded, network if after > before else loaded.network, about, onnx)
+    of_run = fmean(result.expected_dice_after or result.confidence or 0 for result, _ in held_out)
+    return Export(out, results[0].scanner, len(learned), len(held_out), max(after, before), of_run, before, notes)
+
+
+def _results_of(run: Run, scanner: str) -> list[Result]:
+    """Its frontal chests that no person has rejected, in a shuffled order."""
+    names = [summary.scanner for summary in run.scanners]
+    exact = [name for name in names if name.casefold() == scanner.casefold()]
+    if len(found := exact or [name for name in names if scanner.casefold() in name.casefold()]) != 1:
+        raise MedttaError(f"{scanner!r} doesn't name one scanner of {run.path}, which has: {'; '.join(names[:12])}")
+    chests = [it for it in run.results if it.scanner == found[0] and it.confidence and it.review != "rejected"]
+    return sorted(chests, key=lambda result: digest(result.file))
+
+
+def _read(worker: Worker, results: Sequence[Result]) -> list[tuple[Result, Case]]:
+    present = list(islice((it for it in results if _exists(worker.job.root / it.file)), MOST_RADIOGRAPHS))
+    with quiet_pydicom():
+        entries = [replace(read_entry(worker.job.root, it.file, ()), scanner=it.scanner) for it in present]
+        pairs = zip(present, worker.read(entries), strict=True)
+        read = {it.case.fingerprint: (result, it.case) for result, it in pairs if isinstance(it, Opened)}
+    if len(read) < FEWEST_RADIOGRAPHS:
+        raise MedttaError(
+            f"export needs {FEWEST_RADIOGRAPHS} frontal chests, and can read {len(read)} in {worker.job.root}"
+        )
+    return list(read.values())
+
+
+def _exists(path: Path) -> bool:
+    """Also inside an archive."""
+    with suppress(OSError, MedttaError):
+        return bool(size_and_time(path))
+    return False
+
+
+def _fitted(worker: Worker, scanner: str, cases: Sequence[Case], steps: int) -> Upright:
+    """On the pseudo-labels of the run's method, in the state that the run left."""
+    engine, size = worker.engine, cases[0].image.shape[-2:]
+    engine.load(Snapshot.from_stored(read_tensors(Journal.of(worker.job.run, scanner).state_file)))
+    examples = []
+    for case in cases:
+        if worker.settings.episode in ("image", "study"):  # Those leave no state.
+            engine.learn([case])
+        examples.append((F.interpolate(case.image[None], size), F.interpolate(engine.pseudo_labels(case), size)))
+    return tuned(worker.model, examples, steps, worker.settings.seed)
+
+
+def _expected_dice(network: Upright, worker: Worker, cases: Sequence[Case]) -> float:
+    engine = Engine(network, worker.model.classes, Settings(method="none"), worker.reference)
+    made = (it for case in cases for it in engine.segment([case], worker.job.threshold))
+    return fmean(it.verdict.expected_dice if isinstance(it, Segmentation) else 0 for it in made)
+
+
+def _notes(model: Model) -> list[str]:
+    uses_ours = any(str(step["_target_"]).startswith("medtta.") for step in components(plain_config(model)))
+    return ["This model's network or preprocessing is medtta's own, so the bundle needs medtta installed."] * uses_ours

@@ -1,0 +1,167 @@
+"""`medtta decide`, and what a decision does to a run folder."""
+
+import csv
+import random
+import shutil
+
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from helpers import by_file, outputs, rows, write_chest, write_png
+from PIL import Image
+
+import medtta
+from medtta.store import applied, approved
+
+OPTIONS = {"model": "anatomy", "format": "png,nifti,seg", "method": "none", "probabilities": True}
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decisions")
+    write_png(folder / "labels/good.png", write_chest(folder / "in/good.dcm", 1))
+    write_png(folder / "labels/cut.png", write_chest(folder / "in/cut.dcm", 3, lambda it: it[:85])[:85])
+    (folder / "in/=broken.dcm").write_bytes(b"no DICOM")
+    medtta.adapt(folder / "in", folder / "run", **OPTIONS)
+    return folder
+
+
+@pytest.fixture
+def run(made, tmp_path):
+    shutil.copytree(made, tmp_path, dirs_exist_ok=True)
+    return medtta.adapt(tmp_path / "in", tmp_path / "run", **OPTIONS).path
+
+
+def again(run, **options):
+    return medtta.adapt(run.parent / "in", run, **OPTIONS | options)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.glob("*"))
+
+
+def every_format(run, file):
+    seg = pydicom.dcmread(run / f"masks/{file}.seg.dcm")
+    masks = np.asarray(Image.open(run / f"masks/{file}.png")), nibabel.load(run / f"masks/{file}.nii.gz").get_fdata().T
+    numbers = np.asarray(Image.open(run / f"labelmaps/{file}.png"))
+    return seg, [masks[0] > 0, masks[1] > 0, seg.pixel_array[:2].any(0), np.isin(numbers, [1, 2])]
+
+
+def test_masks_holds_exactly_what_is_approved_and_undo_puts_everything_back(run):
+    before, scores = outputs(run), medtta.evaluate(run, labels=run.parent / "labels").files
+    medtta.decide(run, "cut.dcm", "accept", comment="=1+1, fine", reviewer="A. Reader")
+    medtta.decide(run, run.parent / "in/good.dcm", "reject")
+    medtta.decide(run, "=broken.dcm", "reject")
+    for _ in range(2):
+        assert names(run / "masks") == ["cut.dcm.nii.gz", "cut.dcm.png", "cut.dcm.seg.dcm"]
+        assert names(run / "labelmaps") == names(run / "probabilities") == ["cut.dcm.png"]
+        table = [(it["status"], it["review"], it["mask"]) for it in rows(run / "results.csv")]
+        assert table == [
+            ("failed", "rejected", ""),
+            ("abstained", "accepted", "masks/cut.dcm.png"),
+            ("accepted", "rejected", "before_review/masks/good.dcm.png"),
+        ]
+        assert medtta.flagged(run) == rows(run / "flagged.csv") == []
+        assert medtta.evaluate(run, labels=run.parent / "labels").files == scores
+        again(run)
+    seg = every_format(run, "cut.dcm")[0]
+    assert "checked by a person" in seg.SeriesDescription and "ABSTAINED" not in str(seg)
+    assert next((it["reviewer"], it["comment"]) for it in rows(run / "reviews.csv")) == ("A. Reader", "'=1+1, fine")
+
+    for file in ("cut.dcm", "good.dcm", "=broken.dcm"):
+        medtta.decide(run, file, "undo")
+    assert outputs(run) == before and not (run / "set_aside").exists()
+
+
+def test_a_correction_reaches_every_format_and_the_models_own_is_still_what_is_scored(run, cli):
+    scores, (first, (lungs, *_)) = (
+        medtta.evaluate(run, labels=run.parent / "labels").files,
+        every_format(run, "good.dcm"),
+    )
+    lungs[60:70], lungs[100:110, 20:108] = False, True
+    write_png(run.parent / "edited.png", lungs)
+    assert cli("decide", run, "good.dcm", "accept", "--mask", run.parent / "edited.png").returncode == 0
+    for options in ({}, {"min_confidence": 0.999}, {}):
+        assert by_file(again(run, **options))["good.dcm"].review == "corrected"
+        seg, masks = every_format(run, "good.dcm")
+        assert all(
+            np.array_equal(mask, lungs) for mask in [*masks, np.asarray(Image.open(run / "corrected/good.dcm.png")) > 0]
+        )
+    assert (seg.ContentLabel, seg.SegmentSequence[0].SegmentAlgorithmType) == ("CORRECTED", "SEMIAUTOMATIC")
+    assert seg.SOPInstanceUID != first.SOPInstanceUID and seg.pixel_array[2].any()
+    assert medtta.evaluate(run, labels=run.parent / "labels").files == scores
+
+
+def test_a_mask_that_was_edited_in_place_can_be_given_as_the_correction(run):
+    lungs = every_format(run, "good.dcm")[1][0]
+    lungs[60:70] = False
+    write_png(run / "masks/good.dcm.png", lungs)
+    with pytest.raises(medtta.MedttaError, match="was edited"):
+        medtta.decide(run, "good.dcm", "accept")
+    medtta.decide(run, "good.dcm", "accept", mask=run / "masks/good.dcm.png")
+    assert all(np.array_equal(mask, lungs) for mask in every_format(run, "good.dcm")[1])
+
+
+def test_a_decision_lapses_when_its_radiograph_changes_and_returns_with_it(run):
+    medtta.decide(run, "cut.dcm", "accept", mask=run.parent / "labels/cut.png")
+    original = (run.parent / "in/cut.dcm").read_bytes()
+    write_chest(run.parent / "in/cut.dcm", 4, lambda it: it[:85])
+    with pytest.raises(medtta.MedttaError, match="has changed"):
+        medtta.decide(run, "cut.dcm", "accept")
+    changed = again(run)
+    assert "lapsed" in by_file(changed)["cut.dcm"].note and "lapsed" in changed.notes[0]
+    assert "cut.dcm" in [it.file for it in changed.flagged] and not [*run.glob("masks/cut*"), *run.glob("corrected/*")]
+    (run.parent / "in/cut.dcm").write_bytes(original)
+    assert by_file(again(run))["cut.dcm"].review == "corrected" and len([*run.glob("masks/cut*")]) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_crash_at_any_step_loses_nothing(run, monkeypatch, seed):
+    rng, before = random.Random(seed), outputs(run)
+    for _ in range(8):
+        steps = iter(range(rng.randrange(12)))
+
+        def failing(step, steps=steps):
+            return lambda *given, **named: step(*given, **named) if next(steps, None) is not None else 1 / 0
+
+        with monkeypatch.context() as patch:
+            for module, name in ((applied, "move"), (applied, "write_atomically"), (approved, "write_own")):
+                patch.setattr(module, name, failing(getattr(module, name)))
+            verb, mask = rng.choice([("accept", None), ("reject", None), ("accept", run.parent / "labels/good.png")])
+            with pytest.raises(ZeroDivisionError):
+                medtta.decide(run, "good.dcm", verb, mask=mask)
+                raise ZeroDivisionError
+    medtta.decide(run, "good.dcm", "comment", comment="back again")
+    assert len([*run.glob("masks/good*")]) == (0 if verb == "reject" else 3)
+    for _ in range(8):
+        medtta.decide(run, "good.dcm", "undo")
+    assert outputs(run) == before and not (run / "set_aside").exists()
+
+
+def test_reviews_as_a_spreadsheet_saves_it_still_holds_and_a_damaged_one_changes_nothing(run):
+    medtta.decide(run, "cut.dcm", "accept", comment='two\nlines; "quoted"')
+    table = rows(run / "reviews.csv")
+    with (run / "reviews.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([["mine", *table[0]], ["x", *table[0].values()], [""] * 8])
+    medtta.decide(run, "good.dcm", "reject")
+    assert [it.review for it in again(run).results] == ["", "accepted", "rejected"]
+    (run / "reviews.csv").write_text("something else")
+    with pytest.raises(medtta.MedttaError, match=r"reviews\.csv can't be read"):
+        again(run)
+    assert len([*run.glob("masks/cut*")]) == 3 and medtta.flagged(run)
+
+
+def test_what_cant_be_decided_says_why_and_records_nothing(run):
+    write_png(run.parent / "flipped.png", every_format(run, "good.dcm")[1][0][::-1])
+    for file, verb, mask, message in [
+        ("absent.dcm", "accept", None, "names no file"),
+        ("good.dcm", "approve", None, "must be accept"),
+        ("good.dcm", "undo", None, "no decision to undo"),
+        ("=broken.dcm", "accept", None, "has no mask"),
+        ("good.dcm", "accept", run.parent / "labels/cut.png", "cut.png"),
+        ("good.dcm", "accept", run.parent / "flipped.png", "wrong way round"),
+    ]:
+        with pytest.raises(medtta.MedttaError, match=message):
+            medtta.decide(run, file, verb, mask=mask)
+    assert not (run / "reviews.csv").exists()
