@@ -11,7 +11,6 @@ MODELS = ("shipped", "stock_batch", "stock_instance", "stock_attention", "stock_
 PUBLISHED = ("adabn", "tent_reference", "tent", "sar_reference", "sar", "itta_reference", "itta")
 RUNS = [f"{model}:{method}" for model in MODELS for method in ("none", "auto")]
 RUNS += [f"stock_batch:{method}" for method in PUBLISHED]
-RUNS += [f"stock_instance:{method}" for method in ("tent", "sar")]
 
 
 def by_site(evaluation: medtta.Evaluation) -> dict[str, float]:

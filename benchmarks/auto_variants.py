@@ -10,10 +10,10 @@ from torch import Tensor
 import medtta
 from medtta.adaptation.base import SAMPLE
 from medtta.anatomy.post_processing import post_process, two_lungs
+from medtta.anatomy.reference import WHOLE
 from medtta.imaging.dice import dice
 from medtta.imaging.framing import Frame
 from medtta.models.loading import Model
-from medtta.networks.reference import WHOLE_LUNG
 
 
 def variants(model: Model, images: Tensor) -> Iterator[tuple[str, list[Tensor]]]:
@@ -26,12 +26,14 @@ def variants(model: Model, images: Tensor) -> Iterator[tuple[str, list[Tensor]]]
         return [post_process(logit[0])[None] for logit in logits]
 
     def applied(adapter: medtta.AutoAdapter) -> list[Tensor]:
-        return [lung_logit(adapter.predict(*pair)) for pair in zip(pictures, anatomy.split(1), strict=True)]
+        return [
+            lung_logit(adapter.predict(picture, [logits])) for picture, logits in zip(pictures, anatomy, strict=True)
+        ]
 
     unadapted = [lung_logit(model.network(picture)) for picture in pictures]
     yield "none", unadapted
     yield "post-processing alone", processed(unadapted)
-    frames = [Frame.around(two_lungs(logits[WHOLE_LUNG] > 0)) for logits in anatomy]
+    frames = [Frame.around(two_lungs(logits[WHOLE] > 0)) for logits in anatomy]
     yield (
         "framing alone",
         [it.paste(lung_logit(model.network(it.cut(x)))) for it, x in zip(frames, pictures, strict=True)],

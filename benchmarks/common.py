@@ -23,6 +23,7 @@ SITES = ("montgomery", "hannover", "guangzhou", "covid", "wingspan_test", "shenz
 UNSEEN = ("montgomery", "hannover", "covid")
 """No shipped weight has seen these hospitals. Mean Dice is their mean."""
 FIRST_THREE = SITES[:3]
+TOOLS = Path(__file__).parent / "tools"
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
@@ -35,7 +36,7 @@ class Bench:
     @classmethod
     def from_command_line(cls, description: str | None) -> "Bench":
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("data", type=Path, help="the folder with sites, models and tools")
+        parser.add_argument("data", type=Path, help="the folder with sites, not_frontal and models")
         parser.add_argument("work", type=Path, help="a scratch folder; finished exports and runs in it are reused")
         parser.add_argument("only", nargs="*", help="the parts to run; by default all")
         torch.set_num_threads(1)
@@ -52,7 +53,7 @@ class Bench:
 
     def export(self, name: str, sites: Sequence[str], *options: str) -> Path:
         if not (self.work / name).exists():
-            command = [sys.executable, self.data / "tools/export_dicom.py", *(self.data / "sites" / it for it in sites)]
+            command = [sys.executable, TOOLS / "export_dicom.py", *(self.data / "sites" / it for it in sites)]
             subprocess.run([*command, "--out", self.work / name, *options], check=True)
         return self.work / name
 

@@ -9,10 +9,9 @@ from torch.nn import functional as F
 from medtta.abstention.confidence import Weights
 from medtta.abstention.evidence import gather_evidence
 from medtta.anatomy.post_processing import post_process
-from medtta.anatomy.reference import load_reference
+from medtta.anatomy.reference import VISIBLE, load_reference
 from medtta.evaluation.measures import normalised_aurc
 from medtta.imaging.dice import dice
-from medtta.networks.reference import LUNG
 
 HELD_OUT = "hannover"
 
@@ -22,7 +21,7 @@ def measure(bench: Bench, site: str) -> np.ndarray:
     cases = []
     for pixels, lungs, scored in bench.films(site):
         findings = load_reference().examine(torch.from_numpy(pixels)[None])
-        logit = post_process(findings.logits[[LUNG]])
+        logit = post_process(findings.logits[[VISIBLE]])
         evidence = gather_evidence(logit, findings)
         mask = F.interpolate(logit[None], lungs.shape, mode="bilinear")[0, 0].numpy() > 0
         cases.append((1, evidence.instability, evidence.doubt, 1 - dice(mask & scored, lungs & scored)))

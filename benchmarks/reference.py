@@ -4,12 +4,10 @@ import time
 from collections import Counter
 
 import numpy as np
-import torch
 from common import SITES, Bench, row
 from torch.nn import functional as F
 
 import medtta
-from medtta.anatomy.reference import load_reference
 from medtta.imaging.dice import dice
 from medtta.io.labels.reading import read_mask
 from medtta.io.radiograph import read_radiograph
@@ -39,7 +37,17 @@ def not_frontal(bench: Bench) -> None:
 def whole_chests(bench: Bench) -> None:
     results = bench.run("shipped", "auto")[0].results
     refused, cut_off = sum(it.confidence == 0 for it in results), sum("cuts off" in it.reason for it in results)
-    row("of", len(results), "refused", refused, "put right", sum(bool(it.note) for it in results), "cut off", cut_off)
+    row(
+        "of",
+        len(results),
+        "refused",
+        refused,
+        "put right",
+        sum("put right" in it.note for it in results),
+        "cut off",
+        cut_off,
+    )
+    row("heart noted on the wrong side", sum("wrong side" in it.note for it in results))
 
 
 def cut_off(bench: Bench) -> None:
@@ -55,10 +63,10 @@ def cut_off(bench: Bench) -> None:
                 "a tip at the edge": pixels[:bottom],
             }
             for name, crop in crops.items():
-                picture = torch.from_numpy(crop.copy())[None]
-                findings = load_reference().examine(picture)
-                flagged[name, "refused"] += bool(findings.refusal)
-                flagged[name, "named"] += bool(not findings.refusal and "cuts off" in str(findings.unseen_parts))
+                found = medtta.segment(crop, model=bench.model("stock_instance"))
+                flagged[name, "flagged"] += not found.accepted
+                flagged[name, "named"] += "cuts off" in found.reason
+            flagged["mirrored", "noted"] += "wrong side" in medtta.segment(np.fliplr(pixels)).note
     for (name, how), count in flagged.items():
         row(name, how, count, f"of {CROPPED_FILMS * len(SITES)}")
 

@@ -1,17 +1,27 @@
 """Whole commands beside the stock MONAI pipeline, in one run. Use an idle machine. Needs psutil and pylibjpeg."""
 
-import shutil
+import json
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from timeit import timeit
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import psutil
-from common import FIRST_THREE, Bench, row
+import pydicom
+from common import FIRST_THREE, TOOLS, Bench, row
+from service import serving
 
+import medtta
 from medtta.imaging.phantoms import chest
+from medtta.store.journal import Journal, all_records
 from medtta.synthetic.dicom import save, synthetic_dicom
 
 MEDTTA = [Path(sys.executable).with_name("medtta")]
@@ -47,9 +57,8 @@ def report(label: str, *command: object, stock: float | None = None) -> float:
 
 def against_stock(bench: Bench, out: Path) -> None:
     folder = bench.export("full", FIRST_THREE, "--full-size") / "dicom"
-    stock = report(
-        "stock pipeline", sys.executable, bench.data / "tools/stock_pipeline.py", folder, "--out", out / "stock"
-    )
+    baseline = [sys.executable, TOOLS / "stock_pipeline.py", folder, "--model", bench.model("stock_batch")]
+    stock = report("stock pipeline", *baseline, "--out", out / "stock")
     adapt = [*MEDTTA, "adapt", folder, "--model", bench.model("stock_batch"), "--out"]
     report("tent", *adapt, out / "tent", "--method", "tent", stock=stock)
     report("auto, new scanners", *adapt, out / "new", "--state", out / "state", stock=stock)
@@ -58,37 +67,86 @@ def against_stock(bench: Bench, out: Path) -> None:
 
 
 def other_commands(bench: Bench, out: Path) -> None:
-    export, model = bench.export("full", FIRST_THREE, "--full-size"), bench.model("stock_batch")
+    export, model = bench.export("full-90", FIRST_THREE, "--full-size", "--limit", "30"), bench.model("stock_batch")
     folder, labels = export / "dicom", ["--labels", export / "labels", "--ignore", export / "ignore"]
     report("--help", *MEDTTA, "--help")
-    report("demo", *MEDTTA, "demo", "--out", out / "demo")
     report("one radiograph", *MEDTTA, "adapt", min(folder.iterdir()), "--out", out / "one")
-    adapt = [*MEDTTA, "adapt", folder, "--method", "none", "--out"]
-    report("none", *adapt, out / "none")
-    report("none again: tables and report only", *adapt, out / "none")
-    report("none, as SEG", *adapt, out / "seg", "--format", "seg")
-    report("evaluate", *MEDTTA, "evaluate", out / "none", *labels)
-    report(
-        "compare none and adabn", *MEDTTA, "compare", folder, *labels, "--methods", "adabn", "--out", out / "compare"
-    )
+    report("90 radiographs", *MEDTTA, "adapt", folder, "--out", out / "png")
+    report("again: tables and page only", *MEDTTA, "adapt", folder, "--out", out / "png")
+    report("as SEG", *MEDTTA, "adapt", folder, "--out", out / "seg", "--format", "seg")
+    report("evaluate", *MEDTTA, "evaluate", out / "png", *labels)
+    report("decide, with a SEG", *MEDTTA, "decide", out / "seg", min(folder.iterdir()), "accept")
     report("MONAI loop with tent and Abstain", sys.executable, "-c", MONAI_LOOP, folder, model)
+
+    files = sorted(folder.iterdir())[::6]
+    each("segment, warm", medtta.segment, files)
+    with serving(out) as service:
+        each("serve, warm: from sending to the result", lambda path: service.send(pydicom.dcmread(path)), files)
+    with reviewing(out / "png") as fetch:
+        each("review: a study's outlines and preview", lambda path: fetch(f"study?file={path.name}"), files)
+        each("review: its full picture", lambda path: fetch(f"picture?file={path.name}"), files)
+
+
+def each(label: str, call: Callable[[Any], object], items: Sequence[Any]) -> None:
+    """The median and the longest, without the first."""
+    seconds = [timeit(partial(call, item), number=1) for item in items][1:]
+    row(label, f"{np.median(seconds):.2f} s", f"at most {max(seconds):.2f} s", "")
+
+
+@contextmanager
+def reviewing(run: Path) -> Iterator[Callable[..., bytes]]:
+    with subprocess.Popen([*MEDTTA, "review", run, "--no-browser"], stdout=subprocess.PIPE, text=True) as process:
+        address, opener = process.stdout.readline().strip(), build_opener(ProxyHandler({}))
+        headers = {"Origin": address.rsplit("/", 2)[0]}
+        try:
+            yield lambda path, body=None: opener.open(Request(address + path, body, headers)).read()
+        finally:
+            process.kill()
+
+
+def large_run(bench: Bench, out: Path) -> None:
+    """Segmenting 100,000 files would take hours, so one file and its results are linked that often."""
+    names = [f"{index // 1000}/{index}.dcm" for index in range(100_000)]
+    for thousand in range(100):
+        save(synthetic_dicom(chest(0, (96, 96))[0], "one"), out / "in" / names[1000 * thousand])
+    medtta.adapt(out / "in", out / "run")
+    records = all_records(out / "run")
+    with Journal.all_of(out / "run")[0].appending() as append:
+        for index, name in enumerate(names):
+            first = records[file := names[index // 1000 * 1000]]
+            if name != file:
+                (out / "in" / name).hardlink_to(out / "in" / file)
+                for output in first.outputs:
+                    (out / "run" / output.replace(file, name)).hardlink_to(out / "run" / output)
+                paths = {
+                    it: getattr(first.result, it).replace(file, name)
+                    for it in ("file", "mask", "abstention_mask", "preview")
+                }
+                outputs = {output.replace(file, name): written for output, written in first.outputs.items()}
+                append(replace(first, result=replace(first.result, **paths), outputs=outputs))
+    report("100,000 files again", *MEDTTA, "adapt", out / "in", "--out", out / "run")
+    with reviewing(out / "run") as fetch:
+        each("review: the page", lambda _: fetch(""), range(2))
+        each(
+            "review: a decision",
+            lambda it: fetch("decide", json.dumps({"file": it, "decision": "reject", "seen": 0}).encode()),
+            names[:9],
+        )
 
 
 def growth(bench: Bench, out: Path) -> None:
     rng, pictures = np.random.default_rng(0), [chest(seed, (512, 448))[0] for seed in range(30)]
-    for count, scanners in ((300, 3), (3000, 3), (600, 200)):
+    for count, scanners in ((150, 3), (1500, 3)):
         folder = out / f"phantoms-{count}"
         for index in range(count):
             picture = pictures[index % 30] + rng.normal(0, 0.01, (512, 448))
             save(synthetic_dicom(picture, str(index), ManufacturerModelName=str(index % scanners)), folder / str(index))
-        report(f"scan, {count} files", *MEDTTA, "scan", folder)
         report(f"adapt, {count} files of {scanners} scanners", *MEDTTA, "adapt", folder, "--out", out / f"run-{count}")
 
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    parts = {part.__name__: part for part in (against_stock, other_commands, growth)}
+    parts = {part.__name__: part for part in (against_stock, other_commands, growth, large_run)}
     row("command", "time", "peak memory", "times as fast as stock")
     for name in bench.parts(parts):
-        shutil.rmtree(bench.work / "speed", ignore_errors=True)
-        parts[name](bench, bench.work / "speed")
+        parts[name](bench, bench.fresh("speed"))

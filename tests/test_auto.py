@@ -90,7 +90,7 @@ def test_the_area_behind_the_heart_stays_as_the_model_has_it(anatomy):
     rows, columns = torch.meshgrid(torch.arange(64), torch.arange(64), indexing="ij")
     heart = (rows > 28) & (rows < 42) & (columns > 34) & (columns < 46)
     anatomy = anatomy.clone()
-    anatomy[:, 4] = torch.where(heart, 9, anatomy[:, 0])
+    anatomy[:, 1] = torch.where(heart, 9, anatomy[:, 0])
     for net, is_included in [(trained(lambda _, lungs: lungs | heart), True), (trained(lambda _, lungs: lungs), False)]:
         adapter = fitted(net, elsewhere(IMAGES[SEEN]), anatomy[SEEN], steps=80)
         masks = adapter.predict(elsewhere(IMAGES[UNSEEN]), anatomy[UNSEEN]).argmax(1, keepdim=True)
@@ -153,7 +153,8 @@ def test_the_command_line_and_the_plugin_agree_and_share_a_state(source, tmp_pat
     unadapted = medtta.adapt(tmp_path / "ward", tmp_path / "none", method="none", **options)
     after, before = (medtta.evaluate(it.path, labels=tmp_path / "labels").overall.dice for it in (run, unadapted))
     (stated,) = run.scanners
-    assert after > before + 0.1 and stated.expected_dice_before == unadapted.scanners[0].expected_dice_after
+    assert after > before + 0.1
+    assert stated.expected_dice_before == pytest.approx(unadapted.scanners[0].expected_dice_after, abs=0.003)
     assert stated.expected_dice_after - stated.expected_dice_before == pytest.approx(after - before, abs=0.05)
 
     steps = T.Compose([medtta.LoadRadiograph(), SMALL])

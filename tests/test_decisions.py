@@ -150,6 +150,8 @@ def test_reviews_as_a_spreadsheet_saves_it_still_holds_and_a_damaged_one_changes
     with pytest.raises(medtta.MedttaError, match=r"reviews\.csv can't be read"):
         again(run)
     assert len([*run.glob("masks/cut*")]) == 3 and medtta.flagged(run)
+    (run / "reviews.csv").unlink()
+    assert again(run).results == medtta.open_run(run).results and not [*run.glob("masks/cut*")]
 
 
 def test_what_cant_be_decided_says_why_and_records_nothing(run):

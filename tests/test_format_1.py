@@ -28,6 +28,11 @@ def test_a_run_opens_in_every_command_that_reads_one(stored, tmp_path, name):
     assert medtta.evaluate(run.path, labels=LABELS).overall.n == len(run.results)
     with pytest.raises(medtta.MedttaError, match=r"too few|no threshold"):
         medtta.calibrate(run.path, labels=LABELS, state=tmp_path / "state")
+    before, own = contents(run.path), medtta.evaluate(run.path, labels=LABELS).files
+    assert medtta.decide(run.path, "chest1.dcm", "accept", mask=LABELS / "chest1.png").mask == "masks/chest1.dcm.png"
+    assert medtta.evaluate(run.path, labels=LABELS).files == own
+    result = medtta.decide(run.path, "chest1.dcm", "undo")
+    assert (run.path / result.mask).read_bytes() == before[result.mask]
 
 
 @pytest.mark.parametrize("name", ["run_own", "run_shipped"])

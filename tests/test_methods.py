@@ -104,7 +104,7 @@ def test_sar_steps_by_the_gradient_a_distance_rho_uphill():
     seen = []
     adapter.network.register_forward_pre_hook(lambda *_: seen.append(affine(adapter)))
     adapter.learn(image)
-    assert (seen[1] - seen[0]).norm() == pytest.approx(0.05, rel=1e-4)
+    assert (seen[2] - seen[1]).norm() == pytest.approx(0.05, rel=1e-4)
 
     entropy = pixel_entropy(with_affine(net, image, values))
     kept = entropy < 0.4 * math.log(2)

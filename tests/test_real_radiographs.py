@@ -8,7 +8,7 @@ from helpers import by_file, dice, mask_of, rows, write_png
 from PIL import Image
 
 import medtta
-from medtta.anatomy.reference import load_reference
+from medtta.anatomy.reference import load_reference, reference_input
 from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
 
 
@@ -45,7 +45,8 @@ def test_stock_bundles_are_followed_at_home_and_odd_pictures_put_right(shared, t
 def test_children_and_adults_each_have_both_conventions(shared, site):
     """Scores can't show this, since these sites leave the heart unscored."""
     for path in sorted((shared / "sites" / site).glob("images/*"))[:4]:
-        found = load_reference().examine(medtta.LoadRadiograph()(path).as_tensor()).logits > 0
+        image = reference_input(medtta.LoadRadiograph()(path).as_tensor()[None])
+        found = medtta.TIGUNetPlusPlus.forward(load_reference().network, image)[0] > 0
         assert found[LUNG][found[HEART]].float().mean() < 0.15 < found[WHOLE_LUNG][found[HEART]].float().mean()
         assert found[HEART].sum() > 0.15 * found[LUNG].sum()
 

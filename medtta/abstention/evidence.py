@@ -12,9 +12,10 @@ from medtta.anatomy.reference import Findings
 from medtta.imaging.dice import dice
 from medtta.imaging.entropy import UNCERTAIN_LOGIT, entropy
 from medtta.imaging.sides import split_sides, two_largest
-from medtta.networks.reference import LUNG, WHOLE_LUNG
 
 GRID = 128
+USUAL_INSTABILITY = 0.06
+"""For each unit of doubt. It stands in where there is no second view."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Evidence:
     reference: np.ndarray
     """The reference's lungs, with or without the area behind the heart, whichever is nearer to the mask."""
     convention: int
-    """Which of its classes that is."""
+    """Which of the findings' channels that is."""
     disputed: np.ndarray
     """Where the reference's two views differ."""
     disagreement: float
@@ -41,7 +42,7 @@ class Evidence:
 def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
     """From a (1, H, W) logit of any size that covers the picture."""
     logit = _on_grid(lung_logit)[0]
-    first, second = (_on_grid(view[[LUNG, WHOLE_LUNG]]) for view in (findings.first_view, findings.second_view))
+    first, second = (_on_grid(view) for view in (findings.first_view, findings.second_view))
     mask, conventions = (logit > 0).numpy(), ((first + second) > 0).numpy()
     agreements = dice(conventions, mask[None]) if mask.any() else np.zeros(2)
     nearer = int(agreements.argmax())
@@ -50,10 +51,10 @@ def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
     return Evidence(
         mask,
         reference=conventions[nearer],
-        convention=(LUNG, WHOLE_LUNG)[nearer],
+        convention=nearer,
         disputed=views[0] != views[1],
         disagreement=float(1 - agreements[nearer]),
-        instability=float(1 - dice(*views)),
+        instability=float(1 - dice(*views) if findings.look_again else USUAL_INSTABILITY * doubt),
         doubt=float(doubt),
         mean_entropy=float(_entropy(logit).mean()),
         reliable_ratio=float((logit.abs() >= UNCERTAIN_LOGIT).float().mean()),

@@ -1,7 +1,7 @@
 """From evidence to a confidence, a verdict and its reason."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -12,6 +12,10 @@ from medtta.anatomy.reference import Findings
 
 IMPLAUSIBLE = 0.5
 """The most confidence that a mask can have once it is ruled out. It lies under every threshold that can be set."""
+CLEAR = 0.935
+"""A mask that reaches this against the reference's first view alone needs no second."""
+OWN_MASK = 0.015
+"""A mask that differs less than this from that view may be the reference's own, and so is no second opinion."""
 
 
 @dataclass(frozen=True)
@@ -26,23 +30,32 @@ class Verdict:
     """What speaks against the mask, whatever the threshold."""
     expected_dice: float
     convention: int
-    """The reference's class that the mask was held against."""
+    """The channel of `findings` that the mask was held against."""
+    findings: Findings = field(repr=False, compare=False)
+    """Of the views that it took."""
 
 
 def judge(lung_logit: Tensor, findings: Findings, threshold: float) -> Verdict:
     """On a (1, H, W) logit that covers the upright picture."""
-    evidence = gather_evidence(lung_logit, findings)
+    evidence, findings = _enough_evidence(lung_logit, findings)
     expected = _expected(evidence, findings)
     faults = [findings.refusal] if findings.refusal else [*findings.unseen_parts, *implausibilities(evidence)]
     confidence, against = min(expected, IMPLAUSIBLE) if faults else expected, "; ".join(faults or doubts(evidence))
     accepted = confidence >= threshold
     reason = "" if accepted else reason_for(against, confidence, threshold)
     entropies = evidence.mean_entropy, evidence.reliable_ratio
-    return Verdict(accepted, confidence, reason, *entropies, against, expected, evidence.convention)
+    return Verdict(accepted, confidence, reason, *entropies, against, expected, evidence.convention, findings)
 
 
 def expected_dice_of(lung_logit: Tensor, findings: Findings) -> float:
     return _expected(gather_evidence(lung_logit, findings), findings)
+
+
+def _enough_evidence(lung_logit: Tensor, findings: Findings) -> tuple[Evidence, Findings]:
+    evidence = gather_evidence(lung_logit, glance := findings.at_a_glance)
+    if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.unseen_parts:
+        return evidence, glance
+    return gather_evidence(lung_logit, findings), findings
 
 
 def _expected(evidence: Evidence, findings: Findings) -> float:

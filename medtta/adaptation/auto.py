@@ -15,13 +15,12 @@ from medtta.adaptation.monitor import Monitor
 from medtta.adaptation.norms import IMAGE, make_adaptable, set_blend
 from medtta.adaptation.pseudo_labels import behind_heart_evidence, pseudo_labels
 from medtta.anatomy.post_processing import post_process, two_lungs
-from medtta.anatomy.reference import Reference, load_reference
+from medtta.anatomy.reference import VISIBLE, WHOLE, Reference, load_reference
 from medtta.imaging.dice import dice
 from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import OUTSIDE_LOGIT
 from medtta.imaging.ranges import with_usual_tone
 from medtta.models.outputs import main_output, plain
-from medtta.networks.reference import LUNG, WHOLE_LUNG
 from medtta.settings import AutoSettings
 
 RIGHT = 0.962
@@ -75,7 +74,7 @@ class AutoAdapter(Adapter):
             self.pictures += len(chosen)
             return
         with learning():
-            found = [anatomy[place] if anatomy else self.examine(sample[place]) for place in chosen]
+            found = [anatomy[place] if len(anatomy) else self.examine(sample[place]) for place in chosen]
             pictures = [
                 (sample[place].detach().clone()[None], it.clone()[None])
                 for place, it in zip(chosen, found, strict=True)
@@ -125,7 +124,7 @@ class AutoAdapter(Adapter):
     @torch.no_grad()
     def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
         images = plain(images)
-        found = [it[None] for it in anatomy or map(self.examine, images)]
+        found = [it[None] for it in (anatomy if len(anatomy) else map(self.examine, images))]
         pictures = zip(images.split(1), found, super().predict(images, (), unadapted).split(1), strict=True)
         return torch.cat([self._predict_one(*picture) for picture in pictures])
 
@@ -136,7 +135,7 @@ class AutoAdapter(Adapter):
 
     def _predict_one(self, image: Tensor, anatomy: Tensor, logits: Tensor) -> Tensor:
         if self.is_reference:  # Its two views are this model's own test-time augmentation.
-            return self.classes.with_lung_logit(logits, post_process(anatomy[0, [LUNG]])[None])
+            return self.classes.with_lung_logit(logits, post_process(anatomy[0, [VISIBLE]])[None])
         if not self.monitor.finds_lungs:
             return logits
         if not (self.monitor.source >= RIGHT and self._agreement(logits, anatomy) >= RIGHT):
@@ -164,7 +163,7 @@ class AutoAdapter(Adapter):
 
     def _lungs(self, anatomy: Tensor) -> Tensor:
         """The reference's lung logit, in the model's convention."""
-        return anatomy[:, [WHOLE_LUNG if self.monitor.includes_behind_heart else LUNG]]
+        return anatomy[:, [WHOLE if self.monitor.includes_behind_heart else VISIBLE]]
 
     def _agreement(self, logits: Tensor, anatomy: Tensor) -> Tensor:
         """The Dice of each of several predictions of one picture with the reference's lungs."""
@@ -172,9 +171,7 @@ class AutoAdapter(Adapter):
 
     def _agreements(self, pictures: Sequence[Picture]) -> Tensor:
         """Of the masks that `predict` now gives."""
-        return torch.cat(
-            [self._agreement(self.predict(image, [anatomy[0]]), anatomy) for image, anatomy in pictures]
-        ).cpu()
+        return torch.cat([self._agreement(self.predict(image, anatomy), anatomy) for image, anatomy in pictures]).cpu()
 
     def examine(self, image: Tensor) -> Tensor:
         logits = self.reference.examine(image[:1].cpu()).logits
@@ -199,7 +196,7 @@ class AutoAdapter(Adapter):
 
 
 def _frame(anatomy: Tensor) -> Frame:
-    return Frame.around(two_lungs(anatomy[0, WHOLE_LUNG] > 0))
+    return Frame.around(two_lungs(anatomy[0, WHOLE] > 0))
 
 
 def _pace(count: int) -> float:

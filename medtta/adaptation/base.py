@@ -17,7 +17,7 @@ SAMPLE = 32
 """How many of a scanner's radiographs the methods that fit, then apply, learn from."""
 
 State = dict[str, Tensor]
-Anatomy = Sequence[Tensor]
+Anatomy = Sequence[Tensor] | Tensor
 """The reference's logits on each picture's grid, for a method that uses them. Without them it runs the reference."""
 
 
@@ -49,6 +49,8 @@ class Adapter:
     changes_network: ClassVar[bool] = False
     """Its `forward` is not the source model's."""
     uses_reference: ClassVar[bool] = False
+    is_reference = False
+    """It uses the reference, and that is its own network."""
 
     def __init__(
         self,

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medtta.anatomy.post_processing import post_process
+from medtta.anatomy.reference import VISIBLE, WHOLE
 from medtta.imaging.dice import dice
 from medtta.models.outputs import OutputClasses
-from medtta.networks.reference import LUNG, WHOLE_LUNG
 
 
 def behind_heart_evidence(masks: Tensor, anatomy: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def behind_heart_evidence(masks: Tensor, anatomy: Tensor) -> Tensor:
 
     A picture counts only as far as its mask is right elsewhere, since a failing model spills or misses there too.
     """
-    visible, whole = anatomy[:, [LUNG]] > 0, anatomy[:, [WHOLE_LUNG]] > 0
+    visible, whole = anatomy[:, [VISIBLE]] > 0, anatomy[:, [WHOLE]] > 0
     behind = whole & ~visible
     weights = dice(masks & ~behind, visible) ** 20
     return torch.stack([(weights * part.float().mean((2, 3))).sum() for part in (masks & behind, behind)])

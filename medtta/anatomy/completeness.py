@@ -1,10 +1,7 @@
 """Whether a radiograph shows both lungs whole: neither cut off nor whited out."""
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional as F
 
-from medtta.imaging.ranges import unit_range
 from medtta.imaging.sides import between, split_sides
 
 FLAT = 0.01
@@ -17,9 +14,9 @@ WHITED_OUT = 0.3
 """A lung that stands out from the mediastinum less than this share of what the other does."""
 
 
-def whited_out(lungs: np.ndarray, picture: Tensor) -> str:
+def whited_out(lungs: np.ndarray, grey: np.ndarray) -> str:
     """Which lung, if any, is so dense that its outline can only have been guessed."""
-    grey, sides = F.adaptive_avg_pool2d(picture, lungs.shape)[0].numpy(), split_sides(lungs)
+    sides = split_sides(lungs)
     if not (mediastinum := between(*sides) & ~lungs).any():
         return ""
     right, left = (grey[mediastinum].mean() - grey[lung].mean() for lung in sides)
@@ -27,10 +24,10 @@ def whited_out(lungs: np.ndarray, picture: Tensor) -> str:
     return f"the {side} lung is whited out" if min(right, left) < WHITED_OUT * max(right, left) else ""
 
 
-def missing_parts(lungs: np.ndarray, picture: Tensor) -> str:
-    """Which parts of the lungs, an (H, W) mask that covers the (1, H, W) picture, lie beyond its edge."""
+def missing_parts(lungs: np.ndarray, grey: np.ndarray) -> str:
+    """Which parts of the lungs lie beyond the edge of their picture, which is of their size and runs from 0 to 1."""
     cut_off = []
-    for part, shares in edge_contact(lungs, picture).items():
+    for part, shares in edge_contact(lungs, grey).items():
         sides = [side for side, share in shares.items() if share > CUT[part]]
         if len(sides) == 2:
             cut_off.append(f"the {'apices' if part == 'apex' else f'{part}s'} of both lungs")
@@ -39,8 +36,7 @@ def missing_parts(lungs: np.ndarray, picture: Tensor) -> str:
     return f"the picture's edge cuts off {' and '.join(cut_off)}" if cut_off else ""
 
 
-def edge_contact(lungs: np.ndarray, picture: Tensor) -> dict[str, dict[str, float]]:
-    grey = unit_range(F.adaptive_avg_pool2d(picture, lungs.shape))[0].numpy()
+def edge_contact(lungs: np.ndarray, grey: np.ndarray) -> dict[str, dict[str, float]]:
     (top, bottom), (left, right) = (_exposed(grey.std(axis)) for axis in (1, 0))
     near = round(NEAR * len(lungs))
     contact: dict[str, dict[str, float]] = {part: {} for part in CUT}

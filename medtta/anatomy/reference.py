@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -24,51 +25,55 @@ from medtta.imaging.ranges import unit_range
 from medtta.models.identity import weights_hash
 from medtta.models.loading import WEIGHTS, Model, load_model
 from medtta.models.upright import Upright
-from medtta.networks.reference import HEART, LEFT, LUNG, RIGHT, WHOLE_LUNG
+from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
 
 SIZE = (256, 256)
-CONFIDENCE_VERSION = 2
+CONFIDENCE_VERSION = 3
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
-_MIRRORED_CLASSES = [LUNG, LEFT, RIGHT, HEART, WHOLE_LUNG]
+VISIBLE, WHOLE = 0, 1
+"""The channels of `Findings`: the lungs without and with the area behind the heart."""
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What the reference sees in one picture. Logits are (classes, H, W), on the CPU, and cover the picture."""
+    """What the reference sees in one picture. Logits are (2, H, W), on the CPU, and cover the picture."""
 
     picture: Tensor
     view: View
     first_view: Tensor
-    look_again: Callable[[], Tensor]
+    look_again: Callable[[], Tensor] | None
+    heart_offset: float
+    """How far the heart lies to the picture's right of the lungs' middle, as a share of their width."""
+    is_whole: bool
+    """The first view is of the whole picture, with no borders cut away."""
 
     @cached_property
     def second_view(self) -> Tensor:
         """Of the picture mirrored, and framed around the first view's lungs. Its mistakes are partly its own."""
-        return self.first_view if self.refusal else self.look_again()
+        return self.first_view if self.refusal or not self.look_again else self.look_again()
+
+    @property
+    def logits(self) -> Tensor:
+        return (self.first_view + self.second_view) / 2 if self.look_again else self.first_view
 
     @cached_property
-    def logits(self) -> Tensor:
-        return (self.first_view + self.second_view) / 2
+    def at_a_glance(self) -> "Findings":
+        """Of the first view alone, which saves a pass of the network."""
+        return replace(self, look_again=None)
 
     @cached_property
     def unseen_parts(self) -> list[str]:
         """What the picture doesn't show of the lungs, in words."""
-        lungs = two_lungs(self.logits[LUNG] > 0).numpy()
-        return list(filter(None, [missing_parts(lungs, self.picture), whited_out(lungs, self.picture)]))
+        lungs = two_lungs(self.logits[VISIBLE] > 0).numpy()
+        grey = unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy()
+        return list(filter(None, [missing_parts(lungs, grey), whited_out(lungs, grey)]))
 
     @property
     def refusal(self) -> str:
         return self.view.refusal()
 
-    @property
-    def heart_offset(self) -> float:
-        """How far the heart lies to the picture's right of the lungs' middle, as a share of their width."""
-        heart, lungs = ((self.first_view[channel] > 0).sum(0) for channel in (HEART, WHOLE_LUNG))
-        if not (heart.any() and lungs.any()):
-            return 0.0
-        columns = lungs.nonzero()[:, 0]
-        centre = (heart * torch.arange(len(heart))).sum() / heart.sum()
-        return float((centre - (columns[0] + columns[-1]) / 2) / (columns[-1] - columns[0] + 1))
+    def mask_of_size(self, shape: tuple[int, ...]) -> np.ndarray:
+        return F.interpolate(self.first_view[None, [VISIBLE]], shape, mode="bilinear")[0, 0].numpy() > 0
 
 
 class Reference:
@@ -100,30 +105,33 @@ class Reference:
         picture = picture.detach().float().nan_to_num(0, 0, 0)
         part = FieldOfView.of(picture)
         exposed = part.cut(picture)[None]
-        features, logits = self._segment(exposed)
+        features, logits, heart = self._segment(exposed)
         with mixed_precision(self.device, enabled=False):
             chances = self.head(pool_features(features))[0].tolist()
         view = View(chances if picture.amax() > picture.amin() else ())
-        return Findings(picture, view, part.restore(logits[0]), partial(self._second_view, exposed, logits, part))
+        look_again, offset = partial(self._second_view, exposed, logits, part), _offset(heart, logits[0, WHOLE] > 0)
+        return Findings(picture, view, part.restore(logits[0]), look_again, offset, part.is_whole)
 
     @torch.no_grad()
     def _second_view(self, exposed: Tensor, first: Tensor, part: FieldOfView) -> Tensor:
-        frame = Frame.around(two_lungs(first[0, WHOLE_LUNG, ::2, ::2] > 0))
+        frame = Frame.around(two_lungs(first[0, WHOLE, ::2, ::2] > 0))
         framed = frame.cut(exposed)
         if self.own:  # It may never have seen a mirror image.
             return part.restore(frame.paste(self._segment(framed)[1])[0])
-        return part.restore(frame.paste(self._segment(framed.flip(-1))[1].flip(-1)[:, _MIRRORED_CLASSES])[0])
+        return part.restore(frame.paste(self._segment(framed.flip(-1))[1].flip(-1))[0])
 
-    def _segment(self, pictures: Tensor) -> tuple[list[Tensor], Tensor]:
-        """The encoder's features, and the logits at `SIZE`."""
+    def _segment(self, pictures: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+        """The encoder's features, the lungs' logits at `SIZE`, and a mask of the heart."""
         inputs = reference_input(pictures.to(self.device))
         with mixed_precision(self.device, self.mixed):
             features = self.network.encode(inputs)
             logits = self.network.decode(features, guide=inputs[:, 1:])
-        logits = F.interpolate(logits, SIZE, mode="bilinear").cpu()
+        lungs, heart = (
+            F.interpolate(logits[:, it], SIZE, mode="bilinear").cpu() for it in ([LUNG, WHOLE_LUNG], [HEART])
+        )
         if self.own:
-            logits[:, [LUNG, WHOLE_LUNG]] = self._own_lung_logit(self.own, pictures[0, 0])
-        return features, logits
+            lungs[:] = self._own_lung_logit(self.own, pictures[0, 0])
+        return features, lungs, heart[0, 0] > 0
 
     def _own_lung_logit(self, own: Model, picture: Tensor) -> Tensor:
         image, placement = own.preprocessing(255 * unit_range(picture).cpu().numpy(), (400 / max(picture.shape),) * 2)
@@ -135,6 +143,13 @@ def reference_input(pictures: Tensor) -> Tensor:
     """As the shipped bundle's preprocessing makes it."""
     images = unit_range(F.adaptive_avg_pool2d(pictures, SIZE))
     return torch.cat([images, threshold_prior(images)], 1).contiguous(memory_format=torch.channels_last)
+
+
+def _offset(heart: Tensor, lungs: Tensor) -> float:
+    if not (heart.any() and lungs.any()):
+        return 0.0
+    first, last = lungs.any(0).nonzero()[[0, -1], 0]
+    return float((heart.nonzero()[:, 1].float().mean() - (first + last) / 2) / (last - first + 1))
 
 
 def load_reference(own: Path | None = None, trusted: bool = False) -> Reference:

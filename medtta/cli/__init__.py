@@ -1,5 +1,6 @@
 """The command line. Each command is one call of the Python API."""
 
+import gc
 import sys
 import warnings
 
@@ -11,8 +12,11 @@ from medtta.errors import MedttaError
 def main() -> None:
     warnings.filterwarnings("ignore", "Nothing to adapt")  # Each scanner's line says so.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # Importing PyTorch and MONAI makes a million objects, and no garbage.
     try:
         app(prog_name="medtta")
     except (MedttaError, OSError) as error:
         error_line(str(error))
         sys.exit(2)
+    finally:
+        gc.freeze()  # Collecting them on the way out would take half a second.

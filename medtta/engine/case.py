@@ -64,9 +64,10 @@ class Case:
     def note(self) -> str:
         return "; ".join(filter(None, [self.correction.note, SIDES_NOTE * self.has_heart_on_wrong_side]))
 
-    def anatomy(self) -> Tensor:
+    def anatomy(self, both_views: bool) -> Tensor:
         """The reference's logits on the grid of `image`."""
-        return take_from(self.findings.logits[None], self.placement, self.image.shape[-2:])[0].to(self.image.device)
+        logits = self.findings.logits if both_views else self.findings.first_view
+        return take_from(logits[None], self.placement, self.image.shape[-2:])[0].to(self.image.device)
 
     @cached_property
     def fingerprint(self) -> int:

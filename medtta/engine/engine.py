@@ -12,7 +12,7 @@ from torch import Tensor
 from medtta.abstention.verdict import Verdict, expected_dice_of, judge
 from medtta.adaptation.base import Adapter, Outcome, State
 from medtta.adaptation.methods import make_adapter
-from medtta.anatomy.reference import Reference
+from medtta.anatomy.reference import VISIBLE, Reference
 from medtta.devices import is_out_of_memory, mixed_precision
 from medtta.engine.case import Case
 from medtta.errors import MedttaError, Unreadable, one_line
@@ -80,7 +80,7 @@ class Engine:
         structures: Sequence[Structure] = (),
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
-        self.structures = structures
+        self.structures, self._channels = structures, network.first_output.shape[1]
         self.adapter = make_adapter(network, classes, settings, reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
         self.seen: dict[int, None] = {}
@@ -158,15 +158,24 @@ class Engine:
         images = torch.stack([case.image for case in cases])
         if self.adapter.changes_network and not with_source:
             return (self.adapter.predict(images),) * 2
-        unadapted = self._unadapted(images)
-        adapted = self.adapter.predict(images, self._anatomy(cases), unadapted)
+        unadapted = self._first_views(cases) if self._repeats_first_views(cases) else self._unadapted(images)
+        adapted = self.adapter.predict(images, self._anatomy(cases, self.adapter.is_reference), unadapted)
         if self.adapter.uses_reference:
             refused = [index for index, case in enumerate(cases) if case.findings.refusal]
             adapted[refused] = unadapted[refused]  # There is no chest to frame.
         return adapted, unadapted
 
-    def _anatomy(self, cases: Sequence[Case]) -> list[Tensor]:
-        return [case.anatomy() for case in cases] if self.adapter.uses_reference else []
+    def _repeats_first_views(self, cases: Sequence[Case]) -> bool:
+        """Whether the unadapted model would only compute again what the reference has."""
+        return self.adapter.is_reference and self._channels <= 2 and all(case.findings.is_whole for case in cases)
+
+    def _first_views(self, cases: Sequence[Case]) -> Tensor:
+        lungs = torch.stack([case.anatomy(both_views=False)[[VISIBLE]] for case in cases])
+        return self.classes.with_lung_logit(torch.zeros_like(lungs).repeat(1, self._channels, 1, 1), lungs)
+
+    def _anatomy(self, cases: Sequence[Case], both_views: bool = True) -> list[Tensor]:
+        """One view is enough to frame a picture and weigh its masks. Pseudo-labels are worth both."""
+        return [case.anatomy(both_views) for case in cases] if self.adapter.uses_reference else []
 
     @torch.no_grad()
     def _unadapted(self, images: Tensor) -> Tensor:
@@ -179,7 +188,7 @@ class Engine:
             return Unreadable("the model's output is not a number")
         verdict, before = judge(after, case.findings, threshold), before.nan_to_num(-1)
         is_same = torch.equal(after, before)
-        expected_dice_before = verdict.expected_dice if is_same else expected_dice_of(before, case.findings)
+        expected_dice_before = verdict.expected_dice if is_same else expected_dice_of(before, verdict.findings)
         structures = (
             put_back(structure_logits(logits, self.structures)[None].cpu(), case.placement, case.picture.shape[-2:])
             if self.structures

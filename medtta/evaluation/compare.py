@@ -24,7 +24,7 @@ from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
-from medtta.pipeline.local import run_locally, worker_count
+from medtta.pipeline.local import run_locally
 from medtta.pipeline.run import Progress, execute_run
 from medtta.pipeline.scan import Config, survey_for_run
 from medtta.pipeline.tasks import Task
@@ -87,7 +87,7 @@ def compare(
     rows, baseline = list[MethodScore](), dict[str, float]()
     with (
         claim_folder(out, marker="comparison.json", kind="comparison"),
-        closing(Decoders(worker_count(each[0]))) as decoders,
+        closing(Decoders(each[0].worker_count)) as decoders,
     ):
         write_atomically(out / "comparison.json", '{"format_version": 1}')
 

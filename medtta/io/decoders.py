@@ -23,6 +23,8 @@ from medtta.io.limits import MAX_DECODE_SECONDS
 from medtta.io.radiograph import Radiograph, read_radiograph
 
 Request = tuple[Path, int | None, bool | None]  # The arguments of read_radiograph
+# Otherwise glibc maps each full-size array afresh, and page faults take a quarter of the time.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
 
 class Decoders:
@@ -30,20 +32,30 @@ class Decoders:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._threads = ThreadPoolExecutor(count)
+        self._threads, self._ahead = ThreadPoolExecutor(count), ThreadPoolExecutor(1)
         self._idle: queue.SimpleQueue[subprocess.Popen] = queue.SimpleQueue()
+        self._early: dict[Request, Future] = {}
+
+    def start_on(self, requests: Iterable[Request]) -> None:
+        """Decode these now, one after the other, in case they are read later."""
+        self._early |= {request: self._ahead.submit(self._read, request) for request in requests}
+
+    def stop_working_ahead(self) -> None:
+        self._early = {request: future for request, future in self._early.items() if not future.cancel()}
 
     def read(self, requests: Iterable[Request]) -> Iterator[Radiograph | MedttaError]:
         """Each radiograph or its error, in order, working a few files ahead."""
         pending: deque[Future] = deque()
         for request in requests:
-            pending.append(self._threads.submit(self._read, request))
+            early = self._early.pop(request, None)
+            pending.append(early or self._threads.submit(self._read, request))
             if len(pending) > self.count:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        for threads in (self._ahead, self._threads):
+            threads.shutdown(cancel_futures=True)
         while not self._idle.empty():
             _stop(self._idle.get())
 
@@ -76,7 +88,7 @@ def _start() -> subprocess.Popen:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # Warnings quote header values.
-        env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+        env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"} | _KEEP_FREED_MEMORY,
     )
 
 

@@ -1,24 +1,29 @@
 """`medtta.adapt`: from a folder of radiographs to a run folder."""
 
-from collections.abc import Callable, Iterable, Sequence
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from medtta.anatomy.reference import load_reference
-from medtta.devices import choose_device
-from medtta.io.decoders import Decoders
-from medtta.models.loading import SHIPPED, ModelSource, load_model
-from medtta.models.preprocessing import Step
-from medtta.pipeline import cluster
-from medtta.pipeline.local import run_locally, worker_count
-from medtta.pipeline.run import Progress, execute_run
-from medtta.pipeline.scan import Config, survey_for_run
-from medtta.pipeline.tasks import Task
-from medtta.pipeline.worker import Job, Worker, decoding
+from medtta.io.decoders import Decoders, Request
+from medtta.pipeline.scan import Config, Survey, survey_for_run
 from medtta.settings import Settings
 from medtta.store.results import Run
 from medtta.store.state_folder import StateFolder
+
+if TYPE_CHECKING:
+    from medtta.models.loading import ModelSource
+    from medtta.models.preprocessing import Step
+    from medtta.pipeline.run import Progress
+    from medtta.pipeline.tasks import Task
+
+USUAL_MIN_SIDE = 384
+"""What a model of 256 px asks for. For any other, the early decoding goes unused."""
+EARLY_SCANNERS, EARLY_FILES = 3, 24
 
 
 def adapt(
@@ -54,16 +59,28 @@ def adapt(
         config, **chosen, min_confidence=min_confidence, scanner_tags=scanner_tags, scanner_table=scanner_table
     )
     out, saved = Path(out).resolve(), StateFolder(Path(state)) if state else None
-    if not scheduler:
-        choose_device(device)
     survey = survey_for_run(Path(input), settings, [out, *([saved.path] if saved else [])])
-    model = Path(model).resolve() if isinstance(model, str | Path) and model not in SHIPPED else model
-    load = partial(load_model, model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
-    loaded, reference = load(), load_reference(settings.reference, trust_model)
-
     with ExitStack() as stack:
+        decoders = stack.enter_context(closing(Decoders(settings.worker_count)))
+        if not (scheduler or (out / "run.json").exists()):
+            decoders.start_on(_first_files(survey, settings))
+
+        # PyTorch and MONAI take seconds to load, and decoding goes on meanwhile.
+        from medtta.anatomy.reference import load_reference
+        from medtta.devices import choose_device
+        from medtta.models.loading import SHIPPED, load_model
+        from medtta.pipeline import cluster
+        from medtta.pipeline.local import run_locally
+        from medtta.pipeline.run import execute_run
+        from medtta.pipeline.worker import Job, Worker, decoding
+
+        if not scheduler:
+            choose_device(device)
+        model = Path(model).absolute() if isinstance(model, str | Path) and model not in SHIPPED else model
+        load = partial(load_model, model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
+        loaded, reference = load(), load_reference(settings.reference, trust_model)
         client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
-        decoders = stack.enter_context(closing(Decoders(worker_count(settings))))
+        decoders.stop_working_ahead()
 
         def execute(tasks: Iterable[Task], job: Job, advance: Callable[[int], object]) -> None:
             if client:
@@ -74,3 +91,11 @@ def adapt(
         return execute_run(
             survey, out, loaded, reference, settings, execute, saved=saved, device=device, progress=progress
         )
+
+
+def _first_files(survey: Survey, settings: Settings) -> Iterator[Request]:
+    """Of the largest scanners, in the order of `tasks.plan`."""
+    radiographs = sorted((it for it in survey.entries if not it.problem), key=lambda entry: (entry.key, entry.file))
+    for scanner, _ in Counter(entry.scanner for entry in radiographs).most_common(EARLY_SCANNERS):
+        for entry in [it for it in radiographs if it.scanner == scanner][:EARLY_FILES]:
+            yield survey.root / entry.file, USUAL_MIN_SIDE, settings.is_inverted(scanner)

@@ -1,6 +1,5 @@
 """Running tasks on this machine."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -9,15 +8,6 @@ import torch
 
 from medtta.pipeline.tasks import Done, Task
 from medtta.pipeline.worker import Worker
-from medtta.settings import Settings
-
-MOST_WORKERS = 8
-"""By default. Beyond it, threads mostly wait for Python's lock; a cluster on one machine goes further."""
-
-
-def worker_count(settings: Settings) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return settings.workers or min(cores, MOST_WORKERS)
 
 
 @contextmanager
@@ -34,7 +24,7 @@ def one_thread_an_operation() -> Iterator[None]:
 def run_locally(tasks: Iterable[Task], worker: Worker, advance: Callable[[int], object]) -> None:
     worker.on_result = lambda: advance(1)
     # One thread more than cores, so that three scanners on two cores end together.
-    with one_thread_an_operation(), ThreadPoolExecutor(worker_count(worker.job.settings) + 1) as threads:
+    with one_thread_an_operation(), ThreadPoolExecutor(worker.job.settings.worker_count + 1) as threads:
         try:
             pending: set[Future[Done]] = {threads.submit(task, worker) for task in tasks}
             while pending:

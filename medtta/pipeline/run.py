@@ -142,7 +142,7 @@ def _result(entry: Entry, record: Record | None, thresholds: Mapping[str, float]
         is_accepted = result.status == "accepted"
         reason = "" if is_accepted else reason_for(record.doubts, result.confidence or 0, thresholds[entry.scanner])
         result = replace(result, reason=reason)
-    if entry.file in approvals.reviews.by_file:
+    if entry.file in approvals.files:
         result = approvals.bring_about(result, None if entry.problem else record)
     if result.mask and size_of(approvals.run / result.mask) is None:
         note = f"a person took its mask out of {folder_of(result.mask)}/"

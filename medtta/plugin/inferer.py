@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from medtta.adaptation.base import SAMPLE, Outcome, State
-from medtta.anatomy.reference import load_reference
+from medtta.anatomy.reference import VISIBLE, load_reference
 from medtta.engine.case import Case
 from medtta.engine.engine import Engine, Snapshot
 from medtta.engine.sample import Sample, episode_of
@@ -27,7 +27,6 @@ from medtta.models.identity import weights_hash
 from medtta.models.lung_channels import UnclearChannels, output_classes
 from medtta.models.outputs import plain
 from medtta.models.upright import Upright
-from medtta.networks.reference import LUNG
 from medtta.settings import Settings
 from medtta.store.state_file import ScannerState, read_description, read_tensors
 from medtta.store.state_folder import HashOnly, StateFolder
@@ -220,7 +219,7 @@ class AdaptiveInferer(Inferer):
         mixed = torch.is_autocast_enabled(example.device.type) if mixed is None else mixed
 
         def trial() -> tuple[Tensor, Tensor]:
-            lung_logit = self._reference.examine(example[0, :1]).logits[None, [LUNG]]
+            lung_logit = self._reference.examine(example[0, :1]).logits[None, [VISIBLE]]
             return example, F.interpolate(lung_logit, example.shape[-2:])[:, 0] > 0
 
         try:

@@ -34,7 +34,7 @@ def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) ->
         for it, logit in zip(structures, made.structure_logits, strict=True)
         if not it.is_lung
     }
-    reference = case.findings.logits[made.verdict.convention].numpy()
+    reference = made.verdict.findings.logits[made.verdict.convention].numpy()
     layers = {"mask": lungs, "before": before, "uncertain": UNCERTAIN_LOGIT - np.abs(lungs)}
     layers |= {} if case.findings.refusal else {"reference": reference}
     view = {

@@ -104,36 +104,40 @@ class Desk:
             raise MedttaError(f"a comment may have {LONGEST_COMMENT} characters at most")
         kind: Kind = "corrected" if correct else KINDS[verb.casefold()]
         with tables_lock(self.path):
-            present = read_description(self.path)
-            if not present["finished"] or present.get("started") != self.description.get("started"):
-                self.reload()
-            reviews, record = Reviews(self.path), self.records.get(file)
+            approvals = self._approvals()
+            reviews, record = approvals.reviews, self.records.get(file)
             if seen not in (None, len(reviews.by_file.get(file, ()))):
                 raise Outdated("this study was decided on elsewhere in the meantime; look at it again")
             self._check(file, kind, comment, record, reviews)
             kept = self._keep(correct(record)) if correct and record else ""
             reviews.add(Decision(now(), self.reviewer, file, kind, comment, kept, subject_of(record, kind)))
-            self.results[file] = Approvals(self.path, self.description, reviews).bring_about(self.results[file], record)
+            self.results[file] = approvals.bring_about(self.results[file], record)
         return self.results[file]
 
     def publish(self) -> None:
-        """Finish whatever a crash left undone, and write the tables and the page."""
+        """Finish whatever a crash left undone, and write the tables and the page. A rerun under way does both."""
         with tables_lock(self.path):
-            if (present := read_description(self.path))["finished"] and present.get("started") != self.description.get(
-                "started"
-            ):
-                self.reload()
-            approvals = Approvals(self.path, self.description, Reviews(self.path))
-            for file in approvals.reviews.by_file.keys() & self.results.keys() if present["finished"] else ():
+            if not read_description(self.path)["finished"]:
+                return
+            approvals = self._approvals()
+            for file in approvals.files & self.results.keys():
                 self.results[file] = approvals.bring_about(self.results[file], self.records.get(file))
-            if present["finished"] and approvals.reviews.by_file:
+            if approvals.files:
                 publish(open_run(self.path))
+
+    def _approvals(self) -> Approvals:
+        """With the run read again if it has been rerun."""
+        present = read_description(self.path)
+        if not present["finished"] or present.get("started") != self.description.get("started"):
+            self.reload()
+        return Approvals(self.path, self.description, Reviews(self.path))
 
     def present_mask(self, record: Record) -> np.ndarray | None:
         """A standing correction, or else the model's."""
-        decision = Reviews(self.path).standing(record.result.file, record)
+        approvals = Approvals(self.path, self.description, Reviews(self.path))
+        decision = approvals.reviews.standing(record.result.file, record)
         if decision and decision.mask:
-            return Approvals(self.path, self.description, Reviews(self.path)).correction(decision)
+            return approvals.correction(decision)
         path = models_mask(self.path, record)
         return read_mask(path) if path else None
 

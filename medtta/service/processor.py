@@ -10,10 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from medtta.errors import NotRadiograph, Unreadable
+from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.io.inventory import Entry, read_entry
 from medtta.io.scanners import assign_scanners, tags_to_read
-from medtta.pipeline.local import worker_count
 from medtta.pipeline.scanner_states import check_out
 from medtta.pipeline.tasks import load_state, save_state
 from medtta.pipeline.worker import Opened, Read, Worker, problem_record
@@ -44,7 +43,7 @@ class Processor:
         self._running: dict[str, Future] = {}
 
     def run_until(self, stop: threading.Event) -> None:
-        with ThreadPoolExecutor(worker_count(self.worker.settings) + 1) as threads:
+        with ThreadPoolExecutor(self.worker.settings.worker_count + 1) as threads:
             while not stop.is_set():
                 self.intake.has_news.clear()
                 for scanner in [scanner for scanner, future in self._running.items() if future.done()]:
@@ -62,7 +61,6 @@ class Processor:
         self.queues.finish(record.result.file, send=self.sends and record.result.status == "accepted")
 
     def _line_up(self) -> None:
-        # What is done but still in a line is read first, so that it can't be taken for new.
         known = {film.file for line in self._lines.values() for film, _ in line}
         settings = self.worker.settings
         for film in (it for it in self.queues.films("waiting", most=AHEAD) if it.file not in known):
@@ -105,7 +103,13 @@ class Processor:
         with tables_lock(self.run):  # Publishing reads and marks the state file too.
             check_out([entry.scanner], self.run, self.state)
         load_state(engine, journal)
-        if engine.learn([item.case]):
+        try:
+            learned = engine.learn([item.case])
+        except MedttaError as error:  # Its mask is judged all the same, and one film must not stop the service.
+            log.error("A film was not learned from: %s", error)
+            learned = []
+            load_state(engine, journal)
+        if learned:
             with tables_lock(self.run):
                 save_state(engine, journal, read_description(journal.state_file))
         (record,) = self.worker.finish([item])

@@ -62,7 +62,7 @@ class Publisher:
             records, scanners = all_records(out), self.queues.scanners()
             approvals = Approvals(out, self.folder.description, Reviews(out))
             results = [
-                approvals.bring_about(it.result, it) if it.result.file in approvals.reviews.by_file else it.result
+                approvals.bring_about(it.result, it) if it.result.file in approvals.files else it.result
                 for it in sorted(records.values(), key=lambda record: record.time)
             ]
             thresholds = dict.fromkeys(scanners, worker.job.threshold)

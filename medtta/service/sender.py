@@ -2,10 +2,12 @@
 
 import logging
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.errors import InvalidDicomError
 from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
@@ -82,7 +84,9 @@ class Sender:
         with tables_lock(self.run):
             self._follow_reviews()
             decision, path = self._reviews.latest(file), self.run / output_name("masks", file, "seg")
-            seg = pydicom.dcmread(path, force=True) if path.exists() else Dataset()
+            seg = Dataset()
+            with suppress(FileNotFoundError, InvalidDicomError, EOFError):  # Taken out or overwritten by a person
+                seg = pydicom.dcmread(path)
         standing, sent = seg.get("ContentLabel"), self.queues.sent(file)
         expected = {"accepted": "CHECKED", "corrected": "CORRECTED"}.get(decision.decision) if decision else "LUNGS"
         if decision and decision.decision == "rejected" and sent:
@@ -100,7 +104,9 @@ class Sender:
         return association
 
     def _send(self, association: Association, file: str, seg: Dataset, refusals: int) -> None:
-        status = association.send_c_store(seg).get("Status") if association.is_established else None
+        status = None
+        with suppress(RuntimeError):  # The PACS has ended the association.
+            status = association.send_c_store(seg).get("Status")
         if status is None or code_to_category(status) not in ("Success", "Warning"):
             self.queues.postpone(file, _back_off(refusals + 1))  # One that it never takes must not hold up the others.
             if status is None:

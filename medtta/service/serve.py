@@ -18,7 +18,7 @@ from medtta.io.scanners import tags_to_read
 from medtta.io.text import now
 from medtta.models.loading import ModelSource, load_model, model_notes
 from medtta.models.preprocessing import Step
-from medtta.pipeline.local import one_thread_an_operation, worker_count
+from medtta.pipeline.local import one_thread_an_operation
 from medtta.pipeline.run import open_folders
 from medtta.pipeline.scan import Config, check_apart
 from medtta.pipeline.thresholds import strictest_threshold
@@ -100,9 +100,9 @@ def serve(
             raise MedttaError(f"{out} holds a run of `medtta adapt`; choose a new --out")
         notes = model_notes(loaded) + saved.bind(loaded, settings.method)
         with tables_lock(out):
-            folder.start(out / RECEIVED, served=True)
+            folder.start(out / RECEIVED, served=True, finished="scanners" in folder.description)
         intake = Intake(out, held.enter_context(closing(Queues(out))))
-        decoders = held.enter_context(closing(Decoders(worker_count(settings))))
+        decoders = held.enter_context(closing(Decoders(settings.worker_count)))
         job = Job(
             intake.folder, out, settings, strictest_threshold(settings, saved.description().get("calibration")), device
         )

@@ -1,5 +1,6 @@
 """Every setting of a run. docs/reference.md and the files in configs explain them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -25,6 +26,8 @@ MaskFormat = Literal["png", "nifti", "seg"]
 MIN_CONFIDENCE = 0.91
 LOWEST_THRESHOLD = 0.6
 MOST_THREADS = 256
+MOST_WORKERS = 8
+"""By default. Beyond it, threads mostly wait for Python's lock; a cluster on one machine goes further."""
 Threshold = Annotated[float, Field(ge=LOWEST_THRESHOLD, le=1)]
 
 
@@ -158,6 +161,11 @@ class Settings(Section):
     @property
     def for_method(self) -> Section:
         return getattr(self, self.method, Section())
+
+    @property
+    def worker_count(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return self.workers or min(cores, MOST_WORKERS)
 
     def is_inverted(self, scanner: str) -> bool | None:
         """None where its files' own polarity holds."""

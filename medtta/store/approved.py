@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
@@ -55,6 +56,11 @@ class Approvals:
     run: Path
     description: Mapping[str, Any]
     reviews: Reviews
+
+    @cached_property
+    def files(self) -> set[str]:
+        """Those with rows in reviews.csv, or that had some before a person took them out."""
+        return {*self.reviews.by_file, *(applied.file for applied in Applied.all_of(self.run))}
 
     def bring_about(self, result: Result, record: Record | None) -> Result:
         """Put a radiograph's files as its standing decision says, or as the model left them. Returns its row."""

@@ -9,7 +9,10 @@ from medtta.errors import MedttaError
 
 FORMAT = 2
 OLD_SHIPPED_MODEL = "481472aeaf7fd957391582d4628185ee79765db511929679909fd7ed1049e7f2"
-OLD_AUTO_STEPS = 60
+OLD_DEFAULTS = {
+    "auto": {"steps": 60},
+    "itta": {"learning_rate": 0.02, "plain_learning_rate": 0.002, "pull": 0.05, "learned_loss": True},
+}
 
 
 class KnownModel(Protocol):
@@ -64,5 +67,5 @@ def upgrade_tensors(tensors: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_run_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """A run that left `auto` at its default goes on with today's."""
-    return {name: value for name, value in settings.items() if (name, value) != ("auto", {"steps": OLD_AUTO_STEPS})}
+    """A run that left its method at the defaults goes on with today's."""
+    return {name: value for name, value in settings.items() if name not in OLD_DEFAULTS or value != OLD_DEFAULTS[name]}

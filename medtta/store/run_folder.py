@@ -37,7 +37,7 @@ class RunFolder:
 
     def __init__(self, path: Path, model: KnownModel, identity: dict[str, Any], judge: str) -> None:
         self.path, self.has_new_model = path, False
-        self.description = {
+        self.description: dict[str, Any] = {
             "format_version": FORMAT,
             "finished": False,
             "model_hash": model.hash,

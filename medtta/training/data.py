@@ -110,8 +110,7 @@ def mirror_order(classes: Sequence[str]) -> list[int]:
 def _misplacement(lungs: np.ndarray, pixels: np.ndarray) -> str:
     """The reference network only checks which way round a label lies. Nothing of it is learned."""
     found = load_reference().examine(torch.from_numpy(pixels)[None])
-    predicted = F.interpolate(found.first_view[None, :1], lungs.shape, mode="bilinear")[0, 0].numpy() > 0
-    return "" if found.refusal else better_flip(lungs, predicted)
+    return "" if found.refusal else better_flip(lungs, found.mask_of_size(lungs.shape))
 
 
 def _label_files(folder: Path, entries: Sequence[Entry]) -> dict[str, tuple[Path, ...]]:

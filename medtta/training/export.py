@@ -21,7 +21,6 @@ from medtta.io.text import digest
 from medtta.models.config import components
 from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
-from medtta.pipeline.local import worker_count
 from medtta.pipeline.worker import Job, Opened, Worker, decoding
 from medtta.settings import Settings
 from medtta.store.folders import claim_folder
@@ -88,7 +87,7 @@ def export(
     check_can_be_saved(loaded)
 
     job = Job(Path(description["input"]), finished.path, settings, finished.threshold, device)
-    with claim_folder(out, marker=MARKER, kind="bundle"), closing(Decoders(worker_count(settings))) as decoders:
+    with claim_folder(out, marker=MARKER, kind="bundle"), closing(Decoders(settings.worker_count)) as decoders:
         reference = load_reference(settings.reference, trust_model)
         worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
         read = _read(worker, results)

@@ -149,8 +149,8 @@ def _example(
         return F.interpolate(on_input, image.shape[-2:]).to(image.device)
 
     lungs = read_lungs(paths, subject)
-    found = F.interpolate(case.findings.first_view[None, :1], case.correction.turn.apply(lungs).shape)[0, 0].numpy() > 0
-    if not case.findings.refusal and (misplaced := better_flip(case.correction.turn.apply(lungs), found)):
+    upright = case.correction.turn.apply(lungs)
+    if not case.findings.refusal and (misplaced := better_flip(upright, case.findings.mask_of_size(upright.shape))):
         raise MedttaError(misplaced)
     with torch.no_grad():
         logits = model.network(image)

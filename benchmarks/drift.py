@@ -1,0 +1,84 @@
+"""The drift warning on simulated days of five films, drawn from real films' confidences under `stock_batch`."""
+
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from common import SITES, Bench, row, site_of
+from scipy import ndimage
+
+import medtta
+from medtta.imaging.dice import dice
+from medtta.pipeline.drift import drift_warning
+from medtta.store.history import History
+from medtta.store.journal import Journal
+from medtta.store.state_file import read_description, read_tensors
+from medtta.store.state_folder import StateFolder
+
+EACH_DAY, YEARS, TRIALS, FILMS, COST = 5, 20, 200, 50, 0.03
+Change = Callable[[np.ndarray, float], np.ndarray]
+CHANGES: dict[str, Change] = {
+    "noise": lambda pixels, strength: pixels + np.random.default_rng(0).normal(0, 80 * strength, pixels.shape),
+    "blur": lambda pixels, strength: ndimage.gaussian_filter(pixels, strength * len(pixels) / 25),
+}
+
+
+def warned_days(confidences: np.ndarray) -> list[int]:
+    history, days = History(), []
+    for day, films in enumerate(confidences.reshape(-1, EACH_DAY).tolist()):
+        history = history.extended([("2000-01-01", it, False) for it in films])
+        days += [day] * bool(drift_warning(history))
+    return days
+
+
+def measure(bench: Bench, state: Path, scanner: str, change: Change, strength: float, count: int) -> np.ndarray:
+    """Each film's confidence and Dice, with the scanner's state frozen."""
+    found = []
+    for pixels, lungs, scored in islice(bench.films(site_of(scanner)), count):
+        changed = change(pixels, strength).clip(0, 255)
+        result = medtta.segment(changed, model=bench.model("stock_batch"), state=state, scanner=scanner)
+        found.append((result.confidence, dice(result.mask & scored, lungs & scored)))
+    return np.array(found)
+
+
+def costing(bench: Bench, state: Path, scanner: str, change: Change, usual: np.ndarray) -> np.ndarray:
+    """At the strength that costs about `COST` of Dice, found by halving on a third of the films."""
+    low, high, count = 0.0, 1.0, FILMS // 3
+    for _ in range(5):
+        strength = (low + high) / 2
+        cost = usual[:count, 1].mean() - measure(bench, state, scanner, change, strength, count)[:, 1].mean()
+        low, high = (strength, high) if cost < COST else (low, strength)
+    return measure(bench, state, scanner, change, (low + high) / 2, FILMS)
+
+
+if __name__ == "__main__":
+    bench, rng = Bench.from_command_line(__doc__), np.random.default_rng(0)
+    run, state = bench.run("stock_batch", "auto")[0], bench.fresh("drift-state")
+    row("unchanged", "new warnings a year", "share of days with one")
+    for site in SITES:
+        pool = [it.confidence for it in run.results if site in it.scanner and it.confidence]
+        years = [warned_days(rng.choice(pool, 365 * EACH_DAY)) for _ in range(YEARS)]
+        row(
+            site, sum(day - 1 not in days for days in years for day in days) / YEARS, sum(map(len, years)) / YEARS / 365
+        )
+
+    StateFolder(state).bind(medtta.load_model(bench.model("stock_batch")), "auto")
+    row("changed after a month", "cost in Dice", "told within a week", "median days")
+    for summary in (it for it in run.scanners if site_of(it.scanner) in ("montgomery", "covid")):
+        fitted = Journal.of(run.path, summary.scanner).state_file
+        StateFolder(state).save(summary.scanner, read_description(fitted), read_tensors(fitted), is_folder=False)
+        usual = measure(bench, state, summary.scanner, CHANGES["noise"], 0, FILMS)
+        for name, change in CHANGES.items():
+            changed = costing(bench, state, summary.scanner, change, usual)
+            chests = changed[changed[:, 0] > 0, 0]
+            months = (
+                np.r_[rng.choice(usual[:, 0], 30 * EACH_DAY), rng.choice(chests, 30 * EACH_DAY)] for _ in range(TRIALS)
+            )
+            delays = np.array([next((day - 29 for day in warned_days(it) if day >= 30), 31) for it in months])
+            row(
+                f"{site_of(summary.scanner)}, {name}",
+                usual[:, 1].mean() - changed[:, 1].mean(),
+                (delays <= 7).mean(),
+                np.median(delays),
+            )
