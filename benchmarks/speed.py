@@ -128,8 +128,13 @@ def large_run(bench: Bench, out: Path) -> None:
     with reviewing(out / "run") as fetch:
         each("review: the page", lambda _: fetch(""), range(2))
         each(
-            "review: a decision",
-            lambda it: fetch("decide", json.dumps({"file": it, "decision": "reject", "seen": 0}).encode()),
+            "review: a study and a decision",
+            lambda it: fetch(
+                "decide",
+                json.dumps(
+                    {"file": it, "decision": "reject", "seen": json.loads(fetch(f"study?file={it}"))["revision"]}
+                ).encode(),
+            ),
             names[:9],
         )
 

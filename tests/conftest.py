@@ -4,7 +4,8 @@ import sys
 
 import pytest
 import torch
-from helpers import ROOT, program, write_bundle, write_export
+from blobs import BLOB
+from helpers import ROOT, program, write_bundle, write_export, write_png
 from phantom_models import CONFIG, trained
 from playwright.sync_api import sync_playwright
 
@@ -40,6 +41,13 @@ def source():
 @pytest.fixture(scope="session")
 def bundle(source, tmp_path_factory):
     return write_bundle(tmp_path_factory.mktemp("bundle"), CONFIG, source.state_dict())
+
+
+@pytest.fixture(scope="module")
+def blob(tmp_path_factory):
+    path = tmp_path_factory.mktemp("blob") / "blob.png"
+    write_png(path, BLOB)
+    return path
 
 
 @pytest.fixture(scope="module")

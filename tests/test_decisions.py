@@ -1,6 +1,7 @@
 """`medtta decide`, and what a decision does to a run folder."""
 
 import csv
+import os
 import random
 import shutil
 
@@ -151,7 +152,8 @@ def test_reviews_as_a_spreadsheet_saves_it_still_holds_and_a_damaged_one_changes
         again(run)
     assert len([*run.glob("masks/cut*")]) == 3 and medtta.flagged(run)
     (run / "reviews.csv").unlink()
-    assert again(run).results == medtta.open_run(run).results and not [*run.glob("masks/cut*")]
+    assert {it.review for it in again(run).results + medtta.open_run(run).results} == {""}
+    assert not [*run.glob("masks/cut*")]
 
 
 def test_what_cant_be_decided_says_why_and_records_nothing(run):
@@ -167,3 +169,11 @@ def test_what_cant_be_decided_says_why_and_records_nothing(run):
         with pytest.raises(medtta.MedttaError, match=message):
             medtta.decide(run, file, verb, mask=mask)
     assert not (run / "reviews.csv").exists()
+
+
+def test_a_file_whose_name_is_not_utf_8_can_be_decided(tmp_path):
+    write_chest(tmp_path / "in" / (name := os.fsdecode(b"caf\xe9.dcm")), 1)
+    medtta.adapt(tmp_path / "in", tmp_path / "run")
+    medtta.decide(tmp_path / "run", name, "reject")
+    assert medtta.adapt(tmp_path / "in", tmp_path / "run").results[0].review == "rejected"
+    assert names(tmp_path / "run/masks") == []

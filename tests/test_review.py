@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
@@ -128,7 +129,8 @@ def test_only_its_own_page_with_the_secret_is_answered_and_only_with_the_runs_fi
             connection.request("POST" if body else "GET", path, body, headers)
             return connection.getresponse().status
 
-        body = json.dumps({"file": "b_cut.dcm", "decision": "accept", "seen": 0})
+        study = json.load(build_opener(ProxyHandler({})).open(f"{address}study?file=b_cut.dcm"))
+        body = json.dumps({"file": "b_cut.dcm", "decision": "accept", "seen": study["revision"]})
         assert url.hostname == "127.0.0.1" and status(f"{url.path}previews/good.dcm.jpg") == 200
         assert [status("/"), status("/wrong/"), status(url.path, Host=f"example.test:{url.port}")] == [403] * 3
         assert [status(f"{url.path}decide", body), status(f"{url.path}decide", body, Origin="http://example.test")] == [
@@ -143,4 +145,6 @@ def test_only_its_own_page_with_the_secret_is_answered_and_only_with_the_runs_fi
             assert status(url.path + path) in (400, 404)
         assert status(f"{url.path}decide", "{", Origin=f"http://{url.netloc}") == 400
         assert not (run.path / "reviews.csv").exists()
-        assert status(f"{url.path}decide", body, Origin=f"http://{url.netloc}") == 200
+        write_chest(run.path.parent / "in/b_cut.dcm", 5, lambda it: it[:85])
+        medtta.adapt(run.path.parent / "in", run.path)
+        assert status(f"{url.path}decide", body, Origin=f"http://{url.netloc}") == 409  # Nobody has seen the new one.

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ def guarded(column: str, value: Any) -> Any:
 
 
 def unguarded(column: str, cell: str) -> str:
+    if column == "file":  # The bytes of a name that isn't UTF-8 were spelt out.
+        cell = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), cell)
     return cell.removeprefix(_guard(column))
 
 

@@ -40,10 +40,11 @@ async function imageOf(source) {
 }
 
 // The latest three are kept: this one, the next, and the one before.
-function fullPicture({ file }) {
-  const picture = fullPictures.get(file) ?? ask(`picture?${new URLSearchParams({ file })}`).then((it) => it.blob()).then(createImageBitmap).catch((error) => error);
-  fullPictures.delete(file);
-  fullPictures.set(file, picture);
+function fullPicture({ file }, checksum) {
+  const key = `${checksum} ${file}`;
+  const picture = fullPictures.get(key) ?? ask(`picture?${new URLSearchParams({ file })}`).then((it) => it.blob()).then(createImageBitmap).catch((error) => error);
+  fullPictures.delete(key);
+  fullPictures.set(key, picture);
   if (fullPictures.size > 3) fullPictures.delete(fullPictures.keys().next().value);
   return picture;
 }
@@ -56,11 +57,11 @@ async function show(wanted) {
   [row, study] = [wanted, null];
   place = chosen.includes(row) ? chosen.indexOf(row) : place;
   showText();
-  const full = served && fullPicture(wanted);
   const loaded = await load(wanted).catch((error) => ({ outlines: {}, problem: error.message }));
+  const full = served && fullPicture(wanted, loaded.checksum);
   const image = await imageOf(loaded.picture ?? (served ? "" : wanted.preview));
   if (wanted !== row) return;
-  Object.assign(row, { review: loaded.review ?? row.review, note: loaded.note ?? row.note });
+  Object.assign(row, loaded.row);
   const outlines = { ...loaded.outlines, classes: Object.values(loaded.classes ?? {}).join("") || undefined };
   stage.paths = Object.fromEntries(Object.entries(outlines).filter(([, path]) => path !== undefined).map(([name, path]) => [name, new Path2D(path)]));
   stage.image ??= image;
@@ -76,7 +77,8 @@ async function show(wanted) {
   else [stage.image, element("stage-note").textContent] = [picture, ""];
   study = loaded;
   showText();
-  if (nextUndecided()) fullPicture(nextUndecided());
+  const next = nextUndecided();
+  if (next) load(next).then((it) => fullPicture(next, it.checksum), () => {});
 }
 
 function showText() {
@@ -128,7 +130,7 @@ function move(to) {
 }
 
 // Nothing is decided on a study that isn't on show yet, nor twice by one held key.
-async function decide(decision, { file } = row, seen = study?.history?.length) {
+async function decide(decision, { file } = row, seen = study?.revision) {
   if (isSaving || seen === undefined) return;
   const [isOnShow, decided] = [file === row.file, byFile.get(file)];
   const [strokes, comment] = [decision === "accept" ? stage.strokes : [], decision === "undo" ? "" : element("comment").value.trim()];
@@ -138,7 +140,7 @@ async function decide(decision, { file } = row, seen = study?.history?.length) {
     if (decision !== "undo") element("comment").value = "";
     if (decision === "accept" || decision === "reject") {
       [stage.strokes, stage.tool] = [[], ""];
-      decidedHere.push({ file, seen: seen + 1 });
+      decidedHere.push({ file, seen: decided.revision });
       const next = row === decided && nextUndecided();
       say(`${decided.review}: ${file.split("/").pop()}${next ? "" : ". That was the last one."}`);
       if (next) return go({ open: next.file }, true);
@@ -158,7 +160,7 @@ function undo() {
   if (stage.strokes.length) return stage.undoStroke();
   if (isSaving) return;
   const last = decidedHere.at(-1);
-  if (last?.file === row.file) decide("undo", decidedHere.pop(), study?.history?.length ?? last.seen);
+  if (last?.file === row.file) decide("undo", decidedHere.pop(), study?.revision ?? last.seen);
   else if (row.review || !last) decide("undo");
   else if (mayLeave()) decide("undo", decidedHere.pop(), last.seen);
 }

@@ -30,7 +30,7 @@ Correct = Callable[[Record], np.ndarray]
 
 
 class Outdated(MedttaError):
-    """Someone else has decided on this radiograph in the meantime."""
+    """The reviewer decided on something that no longer stands as they saw it."""
 
 
 def decide(
@@ -93,9 +93,9 @@ class Desk:
         )
 
     def decide(
-        self, file: str, verb: str, comment: str = "", correct: Correct | None = None, seen: int | None = None
+        self, file: str, verb: str, comment: str = "", correct: Correct | None = None, seen: str | None = None
     ) -> Result:
-        """`seen` is how many rows of reviews.csv the reviewer has seen for this file."""
+        """`seen` is the revision that the reviewer was shown."""
         if verb.casefold() not in KINDS or (correct and verb.casefold() != "accept"):
             raise MedttaError(
                 f"the decision must be accept, with or without a mask, or reject, undo or comment; not {verb!r}"
@@ -104,10 +104,10 @@ class Desk:
             raise MedttaError(f"a comment may have {LONGEST_COMMENT} characters at most")
         kind: Kind = "corrected" if correct else KINDS[verb.casefold()]
         with tables_lock(self.path):
-            approvals = self._approvals()
+            approvals = self.approvals()
             reviews, record = approvals.reviews, self.records.get(file)
-            if seen not in (None, len(reviews.by_file.get(file, ()))):
-                raise Outdated("this study was decided on elsewhere in the meantime; look at it again")
+            if seen not in (None, reviews.revision(file, record)):
+                raise Outdated("this study was decided on elsewhere, or has changed, in the meantime; look at it again")
             self._check(file, kind, comment, record, reviews)
             kept = self._keep(correct(record)) if correct and record else ""
             reviews.add(Decision(now(), self.reviewer, file, kind, comment, kept, subject_of(record, kind)))
@@ -119,13 +119,13 @@ class Desk:
         with tables_lock(self.path):
             if not read_description(self.path)["finished"]:
                 return
-            approvals = self._approvals()
+            approvals = self.approvals()
             for file in approvals.files & self.results.keys():
                 self.results[file] = approvals.bring_about(self.results[file], self.records.get(file))
             if approvals.files:
                 publish(open_run(self.path))
 
-    def _approvals(self) -> Approvals:
+    def approvals(self) -> Approvals:
         """With the run read again if it has been rerun."""
         present = read_description(self.path)
         if not present["finished"] or present.get("started") != self.description.get("started"):
@@ -134,7 +134,7 @@ class Desk:
 
     def present_mask(self, record: Record) -> np.ndarray | None:
         """A standing correction, or else the model's."""
-        approvals = Approvals(self.path, self.description, Reviews(self.path))
+        approvals = self.approvals()
         decision = approvals.reviews.standing(record.result.file, record)
         if decision and decision.mask:
             return approvals.correction(decision)

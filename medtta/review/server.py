@@ -17,7 +17,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 
 from medtta.errors import MedttaError, one_line
@@ -48,7 +48,7 @@ HEADERS = {
 class Posted(BaseModel):
     file: str
     decision: str
-    seen: int
+    seen: str
     comment: str = ""
     strokes: list[Stroke] = []
 
@@ -109,7 +109,7 @@ class Site:
         try:
             response = await answer(request)
         except (MedttaError, OSError, ValidationError) as error:
-            response = JSONResponse({"error": one_line(error)}, 409 if isinstance(error, Outdated) else 400)
+            response = _json({"error": one_line(error)}, 409 if isinstance(error, Outdated) else 400)
         response.headers.update(HEADERS)
         return response
 
@@ -151,7 +151,8 @@ class Site:
         self.timer.cancel()
         self.timer = threading.Timer(len(self.desk.results) / ROWS_A_SECOND + 0.2, self.desk.publish)
         self.timer.start()
-        return _json({"review": result.review, "note": result.note})
+        revision = self.desk.approvals().reviews.revision(file, self.desk.records.get(file))
+        return _json({"review": result.review, "note": result.note, "revision": revision})
 
     def _known(self, name: str) -> str:
         """The page knows each file by its printable name."""
@@ -161,5 +162,5 @@ class Site:
         return file
 
 
-def _json(content: object) -> Response:
-    return Response(json.dumps(content), media_type="application/json")
+def _json(content: object, status: int = 200) -> Response:
+    return Response(json.dumps(content), status, media_type="application/json")

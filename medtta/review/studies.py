@@ -18,14 +18,13 @@ from medtta.review.desk import CHANGED, Desk
 from medtta.settings import Settings
 from medtta.store.applied import Applied
 from medtta.store.layout import LABEL_OUTLINES, output_name
-from medtta.store.reviews import Reviews
 
 OUTLINE_SIDE = 1200
 
 
 def describe_study(desk: Desk, file: str) -> dict[str, Any]:
     """The accession number and date come from the input each time, and are never stored."""
-    record, rows = desk.records.get(file), Reviews(desk.path).by_file.get(file, [])
+    reviews, record = desk.approvals().reviews, desk.records.get(file)
     view, label = (_stored_view(desk, folder, file) for folder in ("previews", LABEL_OUTLINES))
     outlines = view.get("outlines", {}) | label.get("outlines", {})
     if record and (mask := desk.present_mask(record)) is not None:
@@ -33,9 +32,10 @@ def describe_study(desk: Desk, file: str) -> dict[str, Any]:
     columns = asdict(desk.results[file]) | Applied.read(desk.path, file).columns
     return view | {
         "outlines": outlines,
-        "review": columns["review"],
-        "note": columns["note"],
-        "history": [asdict(row) for row in rows],
+        "row": {name: columns[name] for name in ("status", "confidence", "reason", "review", "note")},
+        "history": [asdict(row) for row in reviews.by_file.get(file, ())],
+        "revision": reviews.revision(file, record),
+        "checksum": record and record.checksum,
         "header": _header(desk, file),
         "problem": CHANGED if record and desk.has_changed(record) else "",
     }

@@ -65,12 +65,18 @@ class Reviews:
         latest = self.latest(file)
         return latest if latest and latest.about == subject_of(record, latest.decision) else None
 
+    def revision(self, file: str, record: Record | None) -> str:
+        """Changes with the radiograph, its mask, or anything that is said of it."""
+        return f"{len(self.by_file.get(file, ()))}-{subject_of(record, 'accepted')}"
+
     def add(self, decision: Decision) -> None:
         """On disk when it returns. The file is replaced whole, so a crash can't leave half a row."""
         lines, cells = io.StringIO(), asdict(decision)
         row = [guarded(column, cells.get(column, "")) for column in self.columns]
         csv.writer(lines, delimiter=self.separator).writerows([row] if self.content else [self.columns, row])
-        self.content += b"\r\n" * (self.content[-1:] not in (b"", b"\n")) + lines.getvalue().encode(errors="replace")
+        self.content += b"\r\n" * (self.content[-1:] not in (b"", b"\n")) + lines.getvalue().encode(
+            errors="backslashreplace"
+        )
         write_atomically(self.path, self.content, durable=True)
         self.by_file[decision.file].append(decision)
 
