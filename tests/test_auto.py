@@ -37,7 +37,7 @@ def fitted(net, images, anatomy, each=32, **settings):
 
 
 def test_fitting_is_kept_and_helps_on_pictures_that_it_never_saw(source, anatomy):
-    images = elsewhere(IMAGES)
+    images = elsewhere(IMAGES) * torch.linspace(0.6, 1, 64)  # No tone curve undoes this, and the model finds nothing.
     tuned, framed = (fitted(source, images[SEEN], anatomy[SEEN], steps=steps) for steps in (None, 0))
     before, only_framed, after = (
         score(it)
@@ -46,7 +46,7 @@ def test_fitting_is_kept_and_helps_on_pictures_that_it_never_saw(source, anatomy
             *(adapter.predict(images[UNSEEN], anatomy[UNSEEN]) for adapter in (framed, tuned)),
         )
     )
-    assert before < 0.8 and after > max(0.87, only_framed + 0.01)
+    assert before < 0.3 and after > max(0.92, only_framed + 0.03)
     assert tuned.outcome().adapted and "Fine-tuned" in tuned.outcome().account
 
     resumed = medtta.AutoAdapter(source)
@@ -100,15 +100,12 @@ def test_the_area_behind_the_heart_stays_as_the_model_has_it(anatomy):
 
 
 def test_a_class_that_the_reference_doesnt_know_survives(anatomy):
-    def belly(images):
-        return (torch.arange(64)[:, None] > 50) & (images > 0.6)
-
-    net = trained(lambda images, lungs: torch.where(lungs, 1, 2 * belly(images)), classes=3)
-    images = IMAGES**1.6
+    net = trained(lambda images, lungs: torch.where(lungs, 1, 2 * (images > 0.7)), classes=3)
+    images, dense = IMAGES**1.3, ((IMAGES > 0.7) & ~LUNGS)[UNSEEN]
     adapter = fitted(net, images[SEEN], anatomy[SEEN], classes=medtta.load_model(net, preprocessing=SMALL).classes)
     before, after = net(images[UNSEEN]), adapter.predict(images[UNSEEN], anatomy[UNSEEN])
     assert adapter.steps and score(after) > score(before)
-    assert score(after, belly(IMAGES[UNSEEN]), label=2) > score(before, belly(IMAGES[UNSEEN]), label=2) - 0.01
+    assert score(after, dense, label=2) > score(before, dense, label=2) - 0.01 > 0.7
 
 
 def test_a_model_of_something_else_is_never_forced_into_two_lungs(anatomy):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,7 +20,8 @@ from medtta.anatomy.reference import VISIBLE, WHOLE, Reference, load_reference
 from medtta.imaging.dice import dice
 from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import OUTSIDE_LOGIT
-from medtta.imaging.ranges import with_usual_tone
+from medtta.imaging.phantoms import chest
+from medtta.imaging.ranges import unit_range, with_usual_tone
 from medtta.models.outputs import main_output, plain
 from medtta.settings import AutoSettings
 
@@ -31,6 +33,7 @@ POOR = 0.88
 """Under this agreement, a picture is tried again under an ordinary tone curve."""
 CHECKED = 8
 """How many of a sample's pictures check a fit that is finished."""
+PHANTOMS = 4
 
 Picture = tuple[Tensor, Tensor]  # A network's input and the reference's logits, each a batch of one
 
@@ -53,10 +56,12 @@ class AutoAdapter(Adapter):
         set_blend(make_adaptable(self.student), IMAGE)
         weights = {name: it for name, it in self.student.named_parameters("student") if ".learned_loss." not in name}
         self.register_parameters(weights)
-        self.optimizer = make_optimizer(list(weights.values())) if weights else None
         self.progress = self.track("progress", torch.zeros(()))
         """Through the fine-tuning schedule, from 0 to 1."""
         self.monitor = Monitor(self.track)
+
+    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        return make_optimizer(parameters)
 
     @property
     def wants_more(self) -> bool:
@@ -75,10 +80,7 @@ class AutoAdapter(Adapter):
             return
         with learning():
             found = [anatomy[place] if len(anatomy) else self.examine(sample[place]) for place in chosen]
-            pictures = [
-                (sample[place].detach().clone()[None], it.clone()[None])
-                for place, it in zip(chosen, found, strict=True)
-            ]
+            pictures = [(sample[place].detach()[None], it[None]) for place, it in zip(chosen, found, strict=True)]
             if self.progress >= 1:
                 self.monitor.check(self._agreements(pictures[:CHECKED]))
                 if not self.monitor.has_drifted:
@@ -89,14 +91,13 @@ class AutoAdapter(Adapter):
 
     def _fit(self, pictures: list[Picture]) -> None:
         self.pictures += len(pictures)
-        own_logits = self._observe(pictures)
-        if not (self.monitor.finds_lungs and self.monitor.source < RIGHT and self.optimizer and self.settings.steps):
+        own_logits = deque(self._observe(pictures))
+        if not (self.monitor.finds_lungs and self.monitor.source < RIGHT and self._trained and self.settings.steps):
             return
         size, examples = pictures[0][0].shape[-2:], []
-        for (image, anatomy), logits in zip(pictures, own_logits, strict=True):
-            labels = pseudo_labels(logits, self._lungs(anatomy), self.classes)
-            examples.append((F.interpolate(image, size), F.interpolate(labels, size), _frame(anatomy)))
-        own_logits.clear()  # Training needs the memory.
+        for image, anatomy in pictures:  # Each takes its logits' place in memory.
+            labels = pseudo_labels(own_logits.popleft(), self._lungs(anatomy), self.classes)
+            examples.append((_of_size(image, size), _of_size(labels, size), _frame(anatomy)))
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
@@ -105,7 +106,7 @@ class AutoAdapter(Adapter):
         self.progress.add_(_pace(len(pictures))).clamp_(max=1)
         self.monitor.note_fitted(self._agreements(pictures[:CHECKED]))
         if self.progress >= 1:
-            self.optimizer.state.clear()
+            self.optimizer_state.clear()
 
     @torch.no_grad()
     def _observe(self, pictures: list[Picture]) -> list[Tensor]:
@@ -119,7 +120,19 @@ class AutoAdapter(Adapter):
             best_agreements.append(float(agreements.max()))
             best_logits.append(candidates[[int(agreements.argmax())]])
         self.monitor.observe(torch.tensor(source_agreements), torch.tensor(best_agreements))
+        # A model that the scanner defeats outright may still be one of lungs. Other classes could not be taught.
+        if not self.monitor.finds_lungs and self.classes.as_softmax(best_logits[0]).shape[:2] == (1, 2):
+            self.monitor.look_for_lungs(self._agreements_on_phantoms(like=pictures[0][0]))
         return best_logits
+
+    def _agreements_on_phantoms(self, like: Tensor) -> Tensor:
+        agreements = []
+        for seed in range(PHANTOMS):
+            drawn, lungs = (like.new_tensor(it) for it in chest(seed, (like.shape[2], like.shape[3])))
+            image = torch.lerp(like.amin((2, 3), keepdim=True), like.amax((2, 3), keepdim=True), unit_range(drawn))
+            anatomy = (lungs - 0.5).expand(1, 2, -1, -1)
+            agreements.append(self._agreement(self._candidates(image, anatomy), anatomy).max())
+        return torch.stack(agreements).cpu()
 
     @torch.no_grad()
     def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
@@ -197,6 +210,10 @@ class AutoAdapter(Adapter):
 
 def _frame(anatomy: Tensor) -> Frame:
     return Frame.around(two_lungs(anatomy[0, WHOLE] > 0))
+
+
+def _of_size(maps: Tensor, size: torch.Size) -> Tensor:
+    return maps if maps.shape[-2:] == size else F.interpolate(maps, size)
 
 
 def _pace(count: int) -> float:

@@ -1,9 +1,11 @@
 """What every method shares: a private copy of the network, and a state that can be saved, loaded and reset."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -63,7 +65,7 @@ class Adapter:
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
         self.classes, self.seed = classes or OutputClasses(), seed
-        self.optimizer: torch.optim.Optimizer | None = None
+        self.optimizer_state: dict[Tensor, State] = defaultdict(dict)
         self._live: State = {}
         self._start: State = {}
         self._trained: State = {}
@@ -106,8 +108,8 @@ class Adapter:
     def state(self) -> State:
         """All that differs from a new adapter. It holds no pixels."""
         changed = {name: live for name, live in self._live.items() if not torch.equal(live, self._start[name])}
-        for name, parameter in self._trained.items() if self.optimizer else ():
-            slots = self.optimizer.state.get(parameter, {})  # type: ignore[union-attr]
+        for name, parameter in self._trained.items():
+            slots = self.optimizer_state.get(parameter, {})
             changed |= {f"optimizer/{name}/{slot}": value for slot, value in slots.items()}
         return {
             name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in changed.items()
@@ -117,12 +119,11 @@ class Adapter:
         with torch.inference_mode(False), torch.no_grad():
             for name, live in self._live.items():
                 live.copy_(state.get(name, self._start[name]))
-            if self.optimizer:
-                self.optimizer.state.clear()
-                for key, value in state.items():
-                    kind, name, slot = (key + "//").split("/")[:3]
-                    if kind == "optimizer" and (parameter := self._trained.get(name)) is not None:
-                        self.optimizer.state[parameter][slot] = value.to(parameter.device, copy=True)
+            self.optimizer_state.clear()
+            for key, value in state.items():
+                kind, name, slot = (key + "//").split("/")[:3]
+                if kind == "optimizer" and (parameter := self._trained.get(name)) is not None:
+                    self.optimizer_state[parameter][slot] = value.to(parameter.device, copy=True)
 
     def reset(self) -> None:
         """Back to the source model, bit for bit."""
@@ -135,6 +136,16 @@ class Adapter:
 
     def update(self, images: Tensor) -> None:
         """One round of learning, with gradients on."""
+
+    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Made when first needed, since PyTorch imports its compiler for it, which takes most of a second."""
+        optimizer = self.make_optimizer(list(self._trained.values()))
+        optimizer.state = self.optimizer_state  # type: ignore[assignment]
+        return optimizer
 
     def summary(self) -> tuple[bool, str]:
         """Whether the model is adapted, and how."""

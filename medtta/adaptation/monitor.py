@@ -42,7 +42,10 @@ class Monitor:
         """Each picture's Dice for the source model, and for the better of that and the student."""
         self.count += len(source)
         self.source.lerp_(source.mean(), self._share(source))
-        self._finds_lungs |= best.quantile(0.75) >= LUNG_LIKE
+        self.look_for_lungs(best)
+
+    def look_for_lungs(self, agreements: Tensor) -> None:
+        self._finds_lungs |= agreements.quantile(0.75) >= LUNG_LIKE
 
     def note_fitted(self, agreements: Tensor) -> None:
         self.fitted.lerp_(agreements.mean(), self._share(agreements) if self.fitted else 1)

@@ -19,7 +19,6 @@ class EntropyAdapter(AdaBNAdapter):
         named = ((name, layer) for name, layer in self.network.named_modules() if layer in self.norms)
         parameters = {f"{name}.{part}": getattr(layer, part) for name, layer in named for part in ("weight", "bias")}
         self.register_parameters(parameters)
-        self.optimizer = self.make_optimizer(list(parameters.values())) if parameters else None
 
     def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return torch.optim.Adam(parameters, self.settings.learning_rate, fused=True)
@@ -37,7 +36,6 @@ class EntropyAdapter(AdaBNAdapter):
             self.step()
 
     def step(self) -> None:
-        assert self.optimizer
         self.optimizer.step()
         self.steps += 1
         if self.settings.restore:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +42,13 @@ class Findings:
     view: View
     first_view: Tensor
     look_again: Callable[[], Tensor] | None
+    """Keeps its own answer: on Python 3.11, `cached_property` would let only one thread at a time run the network."""
     heart_offset: float
     """How far the heart lies to the picture's right of the lungs' middle, as a share of their width."""
     is_whole: bool
     """The first view is of the whole picture, with no borders cut away."""
 
-    @cached_property
+    @property
     def second_view(self) -> Tensor:
         """Of the picture mirrored, and framed around the first view's lungs. Its mistakes are partly its own."""
         return self.first_view if self.refusal or not self.look_again else self.look_again()
@@ -109,7 +110,8 @@ class Reference:
         with mixed_precision(self.device, enabled=False):
             chances = self.head(pool_features(features))[0].tolist()
         view = View(chances if picture.amax() > picture.amin() else ())
-        look_again, offset = partial(self._second_view, exposed, logits, part), _offset(heart, logits[0, WHOLE] > 0)
+        look_again = cache(lambda: self._second_view(exposed, logits, part))
+        offset = _offset(heart, logits[0, WHOLE] > 0)
         return Findings(picture, view, part.restore(logits[0]), look_again, offset, part.is_whole)
 
     @torch.no_grad()

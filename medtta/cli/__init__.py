@@ -12,11 +12,10 @@ from medtta.errors import MedttaError
 def main() -> None:
     warnings.filterwarnings("ignore", "Nothing to adapt")  # Each scanner's line says so.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(100_000)  # Importing PyTorch and MONAI makes a million objects, and no garbage.
     try:
         app(prog_name="medtta")
     except (MedttaError, OSError) as error:
         error_line(str(error))
         sys.exit(2)
     finally:
-        gc.freeze()  # Collecting them on the way out would take half a second.
+        gc.freeze()  # Collecting PyTorch's and MONAI's million objects on the way out would take half a second.

@@ -27,6 +27,7 @@ from medtta.cli.options import (
     Threshold,
     Trust,
 )
+from medtta.cli.start_up import collect_rarely_until
 
 app = typer.Typer(
     help="Adapt a lung segmentation model to each of a hospital's scanners, without labels.",
@@ -109,7 +110,7 @@ def adapt(
             scanner_table=scanner_table,
             device=device,
             scheduler=scheduler,
-            progress=advance,
+            progress=collect_rarely_until(advance),
         )
     if json:
         display.show_run_as_json(run)

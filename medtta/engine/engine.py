@@ -80,6 +80,7 @@ class Engine:
         structures: Sequence[Structure] = (),
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
+        self._may_mix = settings.mixed_precision is not False
         self.structures, self._channels = structures, network.first_output.shape[1]
         self.adapter = make_adapter(network, classes, settings, reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
@@ -145,8 +146,7 @@ class Engine:
     def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
         try:
-            with mixed_precision(cases[0].image.device, self.mixed):
-                return self._predict_at_once(cases, with_source)
+            return self._predict_at_once(cases, with_source)
         except (RuntimeError, MemoryError) as error:
             if len(cases) == 1 or not is_out_of_memory(error):
                 raise
@@ -156,30 +156,30 @@ class Engine:
 
     def _predict_at_once(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         images = torch.stack([case.image for case in cases])
-        if self.adapter.changes_network and not with_source:
-            return (self.adapter.predict(images),) * 2
-        unadapted = self._first_views(cases) if self._repeats_first_views(cases) else self._unadapted(images)
-        adapted = self.adapter.predict(images, self._anatomy(cases, self.adapter.is_reference), unadapted)
+        # Once the model has learned, the source's mask is only for comparison, and `auto` has learned in bfloat16.
+        has_learned = self._may_mix and bool(self.adapter.steps)
+        with mixed_precision(images.device, self.mixed or has_learned):
+            is_needed = with_source or not self.adapter.changes_network
+            unadapted = self._unadapted(cases, images) if is_needed else None
+        with mixed_precision(images.device, self.mixed or (has_learned and self.adapter.uses_reference)):
+            adapted = self.adapter.predict(images, self._anatomy(cases, self.adapter.is_reference), unadapted)
+        unadapted = adapted if unadapted is None else unadapted
         if self.adapter.uses_reference:
             refused = [index for index, case in enumerate(cases) if case.findings.refusal]
             adapted[refused] = unadapted[refused]  # There is no chest to frame.
         return adapted, unadapted
 
-    def _repeats_first_views(self, cases: Sequence[Case]) -> bool:
-        """Whether the unadapted model would only compute again what the reference has."""
-        return self.adapter.is_reference and self._channels <= 2 and all(case.findings.is_whole for case in cases)
-
-    def _first_views(self, cases: Sequence[Case]) -> Tensor:
+    @torch.no_grad()
+    def _unadapted(self, cases: Sequence[Case], images: Tensor) -> Tensor:
+        """The reference as the model would only compute its first view again."""
+        if not (self.adapter.is_reference and self._channels <= 2 and all(case.findings.is_whole for case in cases)):
+            return self._source.forward(images)
         lungs = torch.stack([case.anatomy(both_views=False)[[VISIBLE]] for case in cases])
         return self.classes.with_lung_logit(torch.zeros_like(lungs).repeat(1, self._channels, 1, 1), lungs)
 
     def _anatomy(self, cases: Sequence[Case], both_views: bool = True) -> list[Tensor]:
         """One view is enough to frame a picture and weigh its masks. Pseudo-labels are worth both."""
         return [case.anatomy(both_views) for case in cases] if self.adapter.uses_reference else []
-
-    @torch.no_grad()
-    def _unadapted(self, images: Tensor) -> Tensor:
-        return self._source.forward(images)
 
     def _judge(self, case: Case, logits: Tensor, source_logits: Tensor, threshold: float) -> Segmentation | Unreadable:
         lung_logits = self.classes.lung_logit(torch.stack([logits, source_logits])).cpu()
@@ -216,7 +216,7 @@ class Engine:
         """A picture of a size that the network fails on gets its error when it is segmented, and stops no other."""
         if image.shape not in self._takes_shape:
             try:
-                self._unadapted(image[None])
+                self._source.predict(image[None])
                 self._takes_shape[image.shape] = True
             except (RuntimeError, ValueError) as error:
                 if is_out_of_memory(error):

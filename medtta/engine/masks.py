@@ -1,7 +1,7 @@
 """A segmentation on its file's own pixel grid."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 import torch
@@ -27,14 +27,14 @@ class Masks:
         self.segmentation, self.structures, self.shape, self.turn = segmentation, structures, shape, turn
         self.levels = self._enlarged(segmentation.lung_logit[0])
         self.lungs = self.levels >= 128
+        self.by_structure = self._by_structure()
 
     @property
     def uncertain(self) -> np.ndarray:
         margin = round(UNCERTAIN_LOGIT * LEVELS_PER_LOGIT)
         return self.levels - np.uint8(128 - margin) < 2 * margin  # Levels below the band wrap round.
 
-    @cached_property
-    def by_structure(self) -> list[np.ndarray]:
+    def _by_structure(self) -> list[np.ndarray]:
         """Together, the lung structures are exactly `lungs`."""
         pairs = list(zip(self.structures, map(self._enlarged, self.segmentation.structure_logits), strict=True))
         best = reduce(np.maximum, [levels for structure, levels in pairs if structure.is_lung] or [self.levels])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
+from medtta.adaptation.methods import METHODS
 from medtta.pipeline.tasks import Done, Task
 from medtta.pipeline.worker import Worker
 
@@ -23,8 +24,10 @@ def one_thread_an_operation() -> Iterator[None]:
 
 def run_locally(tasks: Iterable[Task], worker: Worker, advance: Callable[[int], object]) -> None:
     worker.on_result = lambda: advance(1)
-    # One thread more than cores, so that three scanners on two cores end together.
-    with one_thread_an_operation(), ThreadPoolExecutor(worker.job.settings.worker_count + 1) as threads:
+    settings = worker.job.settings
+    # A stream can't be divided. With one thread more than cores, three of them on two cores end together.
+    count = settings.worker_count + METHODS[settings.method].online
+    with one_thread_an_operation(), ThreadPoolExecutor(count) as threads:
         try:
             pending: set[Future[Done]] = {threads.submit(task, worker) for task in tasks}
             while pending:
