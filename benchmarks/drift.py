@@ -32,10 +32,10 @@ def warned_days(confidences: np.ndarray) -> list[int]:
     return days
 
 
-def measure(bench: Bench, state: Path, scanner: str, change: Change, strength: float, count: int) -> np.ndarray:
+def measure(bench: Bench, state: Path, scanner: str, change: Change, strength: float) -> np.ndarray:
     """Each film's confidence and Dice, with the scanner's state frozen."""
     found = []
-    for pixels, lungs, scored in islice(bench.films(site_of(scanner)), count):
+    for pixels, lungs, scored in islice(bench.films(site_of(scanner)), FILMS):
         changed = change(pixels, strength).clip(0, 255)
         result = medtta.segment(changed, model=bench.model("stock_batch"), state=state, scanner=scanner)
         found.append((result.confidence, dice(result.mask & scored, lungs & scored)))
@@ -43,13 +43,13 @@ def measure(bench: Bench, state: Path, scanner: str, change: Change, strength: f
 
 
 def costing(bench: Bench, state: Path, scanner: str, change: Change, usual: np.ndarray) -> np.ndarray:
-    """At the strength that costs about `COST` of Dice, found by halving on a third of the films."""
-    low, high, count = 0.0, 1.0, FILMS // 3
-    for _ in range(5):
+    """At the strength that costs nearest to `COST` of Dice, found by halving."""
+    low, high, tried = 0.0, 1.0, []
+    for _ in range(6):
         strength = (low + high) / 2
-        cost = usual[:count, 1].mean() - measure(bench, state, scanner, change, strength, count)[:, 1].mean()
-        low, high = (strength, high) if cost < COST else (low, strength)
-    return measure(bench, state, scanner, change, (low + high) / 2, FILMS)
+        tried.append(measure(bench, state, scanner, change, strength))
+        low, high = (strength, high) if (usual - tried[-1])[:, 1].mean() < COST else (low, strength)
+    return min(tried, key=lambda found: abs((usual - found)[:, 1].mean() - COST))
 
 
 if __name__ == "__main__":
@@ -68,7 +68,7 @@ if __name__ == "__main__":
     for summary in (it for it in run.scanners if site_of(it.scanner) in ("montgomery", "covid")):
         fitted = Journal.of(run.path, summary.scanner).state_file
         StateFolder(state).save(summary.scanner, read_description(fitted), read_tensors(fitted), is_folder=False)
-        usual = measure(bench, state, summary.scanner, CHANGES["noise"], 0, FILMS)
+        usual = measure(bench, state, summary.scanner, CHANGES["noise"], 0)
         for name, change in CHANGES.items():
             changed = costing(bench, state, summary.scanner, change, usual)
             chests = changed[changed[:, 0] > 0, 0]

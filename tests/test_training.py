@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -71,6 +72,20 @@ def test_a_radiograph_without_a_label_is_an_error(export, tmp_path):
 
 def test_the_committed_recipes_load():
     assert {Recipe.load(path).size for path in ROOT.glob("configs/train_*.yaml")} == {128, 160, 224, 256}
+
+
+def test_the_shipped_recipe_takes_its_sets_as_they_are_laid_out(tmp_path):
+    rows, columns = np.indices(SHAPE)
+    heart = (abs(rows - 0.6 * SHAPE[0]) < 15) & (abs(columns - 70) < 15)
+    for name, seed in itertools.product(("wingspan", "guangzhou"), range(3)):
+        lungs = write_chest(tmp_path / f"{name}/images/{seed}.dcm", seed)
+        sides = {"right_lung": lungs & (columns < 64), "left_lung": lungs & (columns >= 64)}
+        for folder, mask in (sides | {"masks": lungs, "heart": heart, "ignore": heart}).items():
+            write_png(tmp_path / f"{name}/{folder}/{seed}.png", mask)
+    recipe = yaml.safe_load((ROOT / "configs/train_reference.yaml").read_text())
+    recipe |= {"sets": recipe["sets"][:2], "pretrained": None, "size": 64, "epochs": 2, "itta_epochs": 0}
+    first, second = medtta.train(recipe, data=tmp_path, out=tmp_path / "model").history
+    assert second.loss < first.loss
 
 
 def test_several_classes_partly_labelled_sets_and_a_teacher(tmp_path, cli):

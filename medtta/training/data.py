@@ -46,7 +46,7 @@ def joined(parts: Sequence[Examples]) -> Examples:
 def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: int) -> Examples:
     """Every frontal chest of a set, squashed to `side`. One that lacks a label which the set names is an error.
 
-    Classes that name the same folder are told apart within its labels.
+    Classes that name the same folder are told apart within its labels, or else by what they exclude or ignore.
     """
     root, entries = take_inventory(data / described.images, tags=())
     entries = [entry for entry in entries if not (isinstance(entry.problem, NotRadiograph) or entry.other_view)]
@@ -56,6 +56,7 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
     sharing = Counter(labels.masks for labels in described.labels.values())
     shared = next((folder for folder, count in sharing.items() if count > 1), None)
     names = [name for name, labels in described.labels.items() if labels.masks == shared]
+    are_alike = len({described.labels[name].model_dump_json() for name in names}) < len(names)
     uids = {entry.file: entry.sop_uid for entry in entries}
     by_class = ClassLabels(data / shared, uids, names, [*filter(names_lung, names)]) if shared else None
     files = {folder: _label_files(data / folder, entries) for folder in sorted(folders)}
@@ -74,13 +75,13 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
             if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels)):
                 raise MedttaError(misplaced)
             own = by_class.read(entry.file, files[shared][entry.file], subject) if by_class and shared else {}
-            if shared and not own:
+            if are_alike and not own:
                 raise MedttaError(f"it doesn't tell the classes {', '.join(names)} apart, by name or by number")
         except MedttaError as error:
             raise MedttaError(f"{entry.file} or its label: {error}") from None
         images[index] = unit_range(_squashed(radiograph.pixels, side))
         for name, source in described.labels.items():
-            if (mask := own.get(name) if name in names else masks[source.masks]) is None:
+            if (mask := own.get(name) if own and name in names else masks[source.masks]) is None:
                 continue
             mask = mask & ~masks[source.exclude] if source.exclude else mask
             label = _squashed(mask, side)
