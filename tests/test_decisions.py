@@ -144,7 +144,8 @@ def test_reviews_as_a_spreadsheet_saves_it_still_holds_and_a_damaged_one_changes
     medtta.decide(run, "cut.dcm", "accept", comment='two\nlines; "quoted"')
     table = rows(run / "reviews.csv")
     with (run / "reviews.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file, delimiter=";").writerows([["mine", *table[0]], ["x", *table[0].values()], [""] * 8])
+        headings = [["Ward 3, January"], ["Mine", *(f" {name.title()}" for name in table[0])]]
+        csv.writer(file, delimiter=";").writerows([*headings, ["x", *table[0].values()], [""] * 8])
     medtta.decide(run, "good.dcm", "reject")
     assert [it.review for it in again(run).results] == ["", "accepted", "rejected"]
     (run / "reviews.csv").write_text("something else")

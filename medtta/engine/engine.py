@@ -146,7 +146,9 @@ class Engine:
     def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
         try:
-            return self._predict_at_once(cases, with_source)
+            is_fine_tuned = self.adapter.uses_reference and bool(self.adapter.steps)  # That was in bfloat16 too.
+            with mixed_precision(cases[0].image.device, self.mixed or (self._may_mix and is_fine_tuned)):
+                return self._predict_at_once(cases, with_source)
         except (RuntimeError, MemoryError) as error:
             if len(cases) == 1 or not is_out_of_memory(error):
                 raise
@@ -156,14 +158,10 @@ class Engine:
 
     def _predict_at_once(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         images = torch.stack([case.image for case in cases])
-        # Once the model has learned, the source's mask is only for comparison, and `auto` has learned in bfloat16.
-        has_learned = self._may_mix and bool(self.adapter.steps)
-        with mixed_precision(images.device, self.mixed or has_learned):
-            is_needed = with_source or not self.adapter.changes_network
-            unadapted = self._unadapted(cases, images) if is_needed else None
-        with mixed_precision(images.device, self.mixed or (has_learned and self.adapter.uses_reference)):
-            adapted = self.adapter.predict(images, self._anatomy(cases, self.adapter.is_reference), unadapted)
-        unadapted = adapted if unadapted is None else unadapted
+        if self.adapter.changes_network and not with_source:
+            return (self.adapter.predict(images),) * 2
+        unadapted = self._unadapted(cases, images)
+        adapted = self.adapter.predict(images, self._anatomy(cases, self.adapter.is_reference), unadapted)
         if self.adapter.uses_reference:
             refused = [index for index, case in enumerate(cases) if case.findings.refusal]
             adapted[refused] = unadapted[refused]  # There is no chest to frame.

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -81,16 +82,19 @@ class Reviews:
         self.by_file[decision.file].append(decision)
 
     def _parse(self, text: str) -> None:
-        """A person may have saved it from a spreadsheet, with another separator or more columns."""
+        """A person may have saved it from a spreadsheet, with a title, another separator or more columns."""
         if not text:
             return
-        needed, self.separator = self.columns, max(",;\t", key=text.partition("\n")[0].count)
-        rows = csv.DictReader(io.StringIO(text, newline=""), delimiter=self.separator, restval="")
-        self.columns = list(rows.fieldnames or ())
+        lines = list(io.StringIO(text, newline=""))
+        start = next((number for number, line in enumerate(lines) if re.search("(?i)reviewer.*about", line)), 0)
+        needed, self.separator = self.columns, max(",;\t", key=lines[start].count)
+        rows = csv.DictReader(lines[start:], delimiter=self.separator, restval="", skipinitialspace=True)
+        rows.fieldnames = self.columns = [name.strip().casefold() for name in rows.fieldnames or ()]
         if lacking := [column for column in needed if column not in self.columns]:
             raise ValueError(f"it has no column {lacking[0]}")
         for row in (row for row in rows if row["file"]):
+            row["decision"] = row["decision"].strip().casefold()
             if row["decision"] not in get_args(Kind):
-                raise ValueError(f"line {rows.line_num} has the unknown decision {row['decision'][:20]!r}")
+                raise ValueError(f"line {start + rows.line_num} has the unknown decision {row['decision'][:20]!r}")
             decision = Decision(**{column: unguarded(column, row[column]) for column in needed})  # type: ignore[arg-type]
             self.by_file[decision.file].append(decision)
