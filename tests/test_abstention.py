@@ -140,6 +140,12 @@ def test_a_model_sure_of_a_wrong_mask_is_not_believed(mask, reason):
     assert not judged["uncertain"].any()
 
 
+def test_a_lung_that_is_half_hidden_is_flagged():
+    effusion = ndimage.gaussian_filter(((COLUMNS < 128) & (ROWS > 112)).astype(float), 3)
+    found = medtta.segment(np.maximum(PICTURE, 0.8 * PICTURE.max() * effusion))
+    assert not found.accepted and "the right lung is far shorter" in found.reason
+
+
 def test_a_right_mask_is_accepted_with_or_without_the_heart():
     with_heart = LUNGS | ((ROWS > 110) & (ROWS < 160) & (COLUMNS > 142) & (COLUMNS < 188))
     assert verdict(LUNGS)["accepted"] and verdict(with_heart)["accepted"]

@@ -1,4 +1,4 @@
-"""Whether a radiograph shows both lungs whole: neither cut off nor whited out."""
+"""Whether a radiograph shows both lungs whole: not cut off, whited out or partly hidden."""
 
 import numpy as np
 
@@ -12,6 +12,15 @@ CUT = {"base": 0.4, "apex": 0.55, "outer side": 0.3}
 """The share of a lung's width or height along which it may touch an edge. A costophrenic tip touches along less."""
 WHITED_OUT = 0.3
 """A lung that stands out from the mediastinum less than this share of what the other does."""
+SHORTEST = 0.65
+"""Of the other lung's height. No training label is that short."""
+
+
+def shortened(lungs: np.ndarray) -> str:
+    """Which lung, if any, may go on behind a large effusion or a collapse."""
+    right, left = (lung.any(1).sum() for lung in split_sides(lungs))
+    reason = f"the {'right' if right < left else 'left'} lung is far shorter than the other"
+    return reason if 0 < min(right, left) < SHORTEST * max(right, left) else ""
 
 
 def whited_out(lungs: np.ndarray, grey: np.ndarray) -> str:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medtta.anatomy.completeness import missing_parts, whited_out
+from medtta.anatomy.completeness import missing_parts, shortened, whited_out
 from medtta.anatomy.post_processing import two_lungs
 from medtta.anatomy.view_check import View, ViewHead, pool_features
 from medtta.devices import mixed_precision
@@ -28,7 +28,7 @@ from medtta.models.upright import Upright
 from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
 
 SIZE = (256, 256)
-CONFIDENCE_VERSION = 3
+CONFIDENCE_VERSION = 4
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
 VISIBLE, WHOLE = 0, 1
 """The channels of `Findings`: the lungs without and with the area behind the heart."""
@@ -67,7 +67,7 @@ class Findings:
         """What the picture doesn't show of the lungs, in words."""
         lungs = two_lungs(self.logits[VISIBLE] > 0).numpy()
         grey = unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy()
-        return list(filter(None, [missing_parts(lungs, grey), whited_out(lungs, grey)]))
+        return list(filter(None, [missing_parts(lungs, grey), whited_out(lungs, grey), shortened(lungs)]))
 
     @property
     def refusal(self) -> str:
