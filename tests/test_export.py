@@ -57,6 +57,15 @@ def test_an_export_runs_in_plain_monai_does_better_there_and_names_nobody(bundle
             medtta.export(tmp_path / "run", **{"scanner": "Zyxwv", "out": tmp_path / "other"} | options)
 
 
+def test_the_shipped_model_leaves_as_onnx_too(tmp_path):
+    for seed in range(5):
+        write_chest(tmp_path / f"in/{seed}", seed)
+    run = medtta.adapt(tmp_path / "in", tmp_path / "run", model="anatomy")
+    made = medtta.export(run.path, scanner=run.scanners[0].scanner, out=tmp_path / "out", onnx=True, steps=1)
+    model, session = medtta.load_model(made.path), onnxruntime.InferenceSession(made.path / "models/model.onnx")
+    assert np.allclose(session.run(None, {"image": model.example.numpy()})[0], model.network(model.example), atol=1e-2)
+
+
 def test_a_few_labels_teach_their_own_convention_and_unlabelled_radiographs_are_left_out(bundle, tmp_path):
     def wider(lungs):
         return ndimage.binary_dilation(lungs, iterations=5)

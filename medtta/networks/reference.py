@@ -28,5 +28,6 @@ class ReferenceNetwork(TIGUNetPlusPlus):
         lung, heart, side = logits[:, LUNG], logits[:, HEART], logits[:, RIGHT] - logits[:, LEFT]
         if self.readout == "lungs":
             return torch.stack([torch.zeros_like(lung), lung], 1)
-        right, left = lung + F.logsigmoid(side), lung + F.logsigmoid(-side)
-        return torch.stack([F.logsigmoid(-heart), right, left, F.logsigmoid(heart)], 1)
+        # Each is a log-sigmoid, which ONNX would compute in two steps, and so round to minus infinity.
+        right, left = lung - F.softplus(-side), lung - F.softplus(side)
+        return torch.stack([-F.softplus(heart), right, left, -F.softplus(-heart)], 1)

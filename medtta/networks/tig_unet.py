@@ -118,7 +118,8 @@ class _Gate(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, guide: Tensor, size: tuple[int, int]) -> Tensor:
-        return 2 * torch.sigmoid(self.conv(F.adaptive_avg_pool2d(guide, size)))
+        pooled = F.adaptive_avg_pool2d(guide, (int(size[0]), int(size[1])))  # ONNX takes no traced size here.
+        return 2 * torch.sigmoid(self.conv(pooled))
 
 
 class _Node(nn.Module):

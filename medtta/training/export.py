@@ -28,7 +28,7 @@ from medtta.store.journal import Journal
 from medtta.store.migrations import is_same_model, upgrade_run_settings
 from medtta.store.results import Result, Run, open_run, read_description
 from medtta.store.state_file import read_tensors
-from medtta.training.saving import MARKER, plain_config, save_bundle
+from medtta.training.saving import MARKER, as_onnx, plain_config, save_bundle
 from medtta.training.tuning import check_can_be_saved, tuned
 
 MOST_RADIOGRAPHS = 160
@@ -85,6 +85,8 @@ def export(
     if not is_same_model(finished.model_hash, loaded):
         raise MedttaError(f"{source} is not the model that made {run}; give that one as --model")
     check_can_be_saved(loaded)
+    if onnx:
+        as_onnx(loaded, loaded.network)  # To fail before the fitting
 
     job = Job(Path(description["input"]), finished.path, settings, finished.threshold, device)
     with claim_folder(out, marker=MARKER, kind="bundle"), closing(Decoders(settings.worker_count)) as decoders:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from medtta.errors import MedttaError, one_line
 from medtta.models.config import components, kind_of
@@ -21,15 +21,13 @@ MARKER = "medtta.json"
 
 def save_bundle(out: Path, model: Model, network: Upright, about: dict[str, Any], onnx: bool = False) -> None:
     """Into a folder that is claimed. `about` says where the weights come from, and must name nobody."""
-    ledger, inner = Ledger(out), copy.deepcopy(network.network).cpu().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    ledger, inner = Ledger(out), _plain_copy(network)
     files = {name: path.read_bytes() for name, path in model.bundle.files.items()}
     weights = {name: it.clone() for name, it in inner.state_dict().items() if not name.startswith("learned_loss.")}
     torch.save(weights, content := io.BytesIO())
     files["models/model.pt"] = content.getvalue()
     if onnx:
-        files["models/model.onnx"] = _as_onnx(
-            inner, network.turn.apply(model.example.cpu()).contiguous(), network.windows
-        )
+        files["models/model.onnx"] = as_onnx(model, network)
     ledger.write(MARKER, json.dumps({"format_version": 1} | about, indent=2) + "\n")
     for name, file in files.items():
         ledger.write(name, file)
@@ -60,16 +58,21 @@ def plain_config(model: Model) -> dict[str, Any]:
     return {"postprocessing": {"_target_": "Compose", "transforms": steps}} | config | {"bundle_root": "."}
 
 
-def _as_onnx(network: nn.Module, example: Tensor, windows: Any) -> bytes:
+def _plain_copy(network: Upright) -> nn.Module:
+    return copy.deepcopy(network.network).cpu().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
+def as_onnx(model: Model, network: Upright) -> bytes:
     """The network alone, for one picture or window. PyTorch's tracing exporter needs no package but onnx."""
-    if windows is not None:
-        example = example.new_zeros(*example.shape[:2], *torch.tensor(windows.roi_size).expand(2).tolist())
+    example = network.turn.apply(model.example.cpu()).contiguous()
+    if network.windows is not None:
+        example = example.new_zeros(*example.shape[:2], *torch.tensor(network.windows.roi_size).expand(2).tolist())
     content: Any = io.BytesIO()
     axes = {"image": {0: "batch"}, "output": {0: "batch"}}
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                network,
+                _plain_copy(network),
                 (example,),
                 content,
                 input_names=["image"],
@@ -78,5 +81,5 @@ def _as_onnx(network: nn.Module, example: Tensor, windows: Any) -> bytes:
                 dynamo=False,
             )
     except Exception as error:  # Whatever the network's operators raise.
-        raise MedttaError(f"this network can't be written as ONNX: {one_line(error)}") from error
+        raise MedttaError(f"this network can't be written as ONNX: {one_line(error).partition('. ')[0]}") from error
     return content.getvalue()
