@@ -1,13 +1,16 @@
 """The reference network: its classes, what it refuses, cut-off lungs, and its speed."""
 
-import time
 from collections import Counter
+from functools import partial
+from timeit import repeat, timeit
 
 import numpy as np
 from common import SITES, Bench, row
 from torch.nn import functional as F
 
 import medtta
+from medtta.adaptation.base import SAMPLE
+from medtta.devices import mixed_precision
 from medtta.imaging.dice import dice
 from medtta.io.labels.reading import read_mask
 from medtta.io.radiograph import read_radiograph
@@ -63,7 +66,7 @@ def cut_off(bench: Bench) -> None:
                 "a tip at the edge": pixels[:bottom],
             }
             for name, crop in crops.items():
-                found = medtta.segment(crop, model=bench.model("stock_instance"))
+                found = medtta.segment(crop)
                 flagged[name, "flagged"] += not found.accepted
                 flagged[name, "named"] += "cuts off" in found.reason
             flagged["mirrored", "noted"] += "wrong side" in medtta.segment(np.fliplr(pixels)).note
@@ -71,13 +74,17 @@ def cut_off(bench: Bench) -> None:
         row(name, how, count, f"of {CROPPED_FILMS * len(SITES)}")
 
 
-def speed(_: Bench) -> None:
-    model, seconds = medtta.load_model(), []
-    for _ in range(40):
-        started = time.perf_counter()
-        model.network(model.example)
-        seconds.append(time.perf_counter() - started)
-    row("ms a picture, one core, float32", 1000 * float(np.median(seconds)))
+def speed(bench: Bench) -> None:
+    """On one core: a pass of the reference, and fitting a scanner once the reference has seen its sample."""
+    shipped, stock = medtta.load_model(), medtta.load_model(bench.model("stock_batch"))
+    sample = bench.tensors("covid", stock)[0][:SAMPLE]
+    for precision, mixed in (("bfloat16", True), ("float32", False)):
+        with mixed_precision(sample.device, mixed):
+            seconds = repeat(lambda: shipped.network(shipped.example), number=1, repeat=40)
+        row("ms a picture", precision, 1000 * float(np.median(seconds)))
+        auto = medtta.AutoAdapter(stock.network, classes=stock.classes, mixed=mixed)
+        assert auto.optimizer  # Making the first one imports much of PyTorch.
+        row("seconds to fit", precision, timeit(partial(auto.fit, sample, [*map(auto.examine, sample)]), number=1))
 
 
 if __name__ == "__main__":

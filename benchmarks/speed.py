@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from timeit import timeit
 from typing import Any
@@ -59,11 +60,13 @@ def against_stock(bench: Bench, out: Path) -> None:
     folder = bench.export("full", FIRST_THREE, "--full-size") / "dicom"
     baseline = [sys.executable, TOOLS / "stock_pipeline.py", folder, "--model", bench.model("stock_batch")]
     stock = report("stock pipeline", *baseline, "--out", out / "stock")
-    adapt = [*MEDTTA, "adapt", folder, "--model", bench.model("stock_batch"), "--out"]
-    report("tent", *adapt, out / "tent", "--method", "tent", stock=stock)
-    report("auto, new scanners", *adapt, out / "new", "--state", out / "state", stock=stock)
-    report("auto, known scanners", *adapt, out / "known", "--state", out / "state", stock=stock)
-    report("auto, shipped model", *MEDTTA, "adapt", folder, "--out", out / "shipped", stock=stock)
+    for precision, settings in (("default", "{}"), ("float32", "mixed_precision: false")):
+        (config := out / f"{precision}.yaml").write_text(settings)
+        model, state = ["--model", bench.model("stock_batch")], ["--state", out / f"state-{precision}"]
+        runs = {"tent": [*model, "--method", "tent"], "new": model + state, "known": model + state, "shipped": []}
+        for name, options in runs.items():
+            command = [*MEDTTA, "adapt", folder, "--config", config, "--out", out / f"{name}-{precision}", *options]
+            report(f"{name}, {precision}", *command, stock=stock)
 
 
 def other_commands(bench: Bench, out: Path) -> None:
@@ -127,26 +130,23 @@ def large_run(bench: Bench, out: Path) -> None:
     report("100,000 files again", *MEDTTA, "adapt", out / "in", "--out", out / "run")
     with reviewing(out / "run") as fetch:
         each("review: the page", lambda _: fetch(""), range(2))
-        each(
-            "review: a study and a decision",
-            lambda it: fetch(
-                "decide",
-                json.dumps(
-                    {"file": it, "decision": "reject", "seen": json.loads(fetch(f"study?file={it}"))["revision"]}
-                ).encode(),
-            ),
-            names[:9],
-        )
+
+        def reject(file: str) -> None:
+            seen = json.loads(fetch(f"study?file={file}"))["revision"]
+            fetch("decide", json.dumps({"file": file, "decision": "reject", "seen": seen}).encode())
+
+        each("review: a study and a decision", reject, names[:9])
 
 
 def growth(bench: Bench, out: Path) -> None:
-    rng, pictures = np.random.default_rng(0), [chest(seed, (512, 448))[0] for seed in range(30)]
-    for count, scanners in ((150, 3), (1500, 3)):
-        folder = out / f"phantoms-{count}"
-        for index in range(count):
-            picture = pictures[index % 30] + rng.normal(0, 0.01, (512, 448))
-            save(synthetic_dicom(picture, str(index), ManufacturerModelName=str(index % scanners)), folder / str(index))
-        report(f"adapt, {count} files of {scanners} scanners", *MEDTTA, "adapt", folder, "--out", out / f"run-{count}")
+    """Full-size files, each linked many times, with the outputs that take most memory."""
+    files = sorted((bench.export("full-90", FIRST_THREE, "--full-size", "--limit", "30") / "dicom").iterdir())
+    for copies in (1, 10):
+        (folder := out / f"in-{copies}").mkdir()
+        for copy, path in product(range(copies), files):
+            (folder / f"{copy}-{path.name}").hardlink_to(path)
+        command = [*MEDTTA, "adapt", folder, "--model", bench.model("stock_batch"), "--format", "png,seg"]
+        report(f"adapt, {copies * len(files)} files", *command, "--out", out / f"run-{copies}")
 
 
 if __name__ == "__main__":

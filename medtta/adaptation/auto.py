@@ -46,8 +46,11 @@ class AutoAdapter(Adapter):
     settings_type = AutoSettings
     uses_reference = True
 
-    def __init__(self, network: nn.Module, *settings: Any, reference: Reference | None = None, **options: Any) -> None:
-        self.reference = reference or load_reference()
+    def __init__(
+        self, network: nn.Module, *settings: Any, reference: Reference | None = None, mixed: bool = True, **options: Any
+    ) -> None:
+        """`mixed`: fine-tune in bfloat16, where the hardware has it."""
+        self.reference, self.mixed = reference or load_reference(), mixed
         self.is_reference = self.reference.is_network(network)
         super().__init__(network, *settings, **options)
 
@@ -101,7 +104,7 @@ class AutoAdapter(Adapter):
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
-        fine_tune(self.student, self.optimizer, examples, self.classes, steps, rate, self.generator())
+        fine_tune(self.student, self.optimizer, examples, self.classes, steps, rate, self.generator(), self.mixed)
         self.steps += steps
         self.progress.add_(_pace(len(pictures))).clamp_(max=1)
         self.monitor.note_fitted(self._agreements(pictures[:CHECKED]))

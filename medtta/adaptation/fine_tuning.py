@@ -31,6 +31,7 @@ def fine_tune(
     steps: int,
     rate: float,
     generator: torch.Generator,
+    mixed: bool,
     batch_size: int = 1,
 ) -> None:
     """The learning rate is at most `rate` of its peak, and falls to zero over the second half."""
@@ -43,7 +44,7 @@ def fine_tune(
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * rate * schedule
         batch = (_augmented(examples[index], classes, augment) for index in chosen)
         inputs, labels = map(torch.cat, zip(*batch, strict=True))
-        with mixed_precision(inputs.device):
+        with mixed_precision(inputs.device, mixed):
             logits = main_output(network(inputs), inputs.shape[-2:])
         optimizer.zero_grad()
         pseudo_label_loss(logits, labels, classes).backward()

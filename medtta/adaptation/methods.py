@@ -1,5 +1,7 @@
 """The methods by name."""
 
+from typing import Any
+
 from torch import nn
 
 from medtta.adaptation.adabn import AdaBNAdapter
@@ -23,6 +25,5 @@ METHODS: dict[str, type[Adapter]] = {
 
 
 def make_adapter(network: nn.Module, classes: OutputClasses, settings: Settings, reference: Reference) -> Adapter:
-    if settings.method == "auto":
-        return AutoAdapter(network, settings.auto, classes=classes, seed=settings.seed, reference=reference)
-    return METHODS[settings.method](network, settings.for_method, classes=classes, seed=settings.seed)
+    options: dict[str, Any] = {"reference": reference, "mixed": settings.may_mix} if settings.method == "auto" else {}
+    return METHODS[settings.method](network, settings.for_method, classes=classes, seed=settings.seed, **options)

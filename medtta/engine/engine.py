@@ -80,7 +80,7 @@ class Engine:
         structures: Sequence[Structure] = (),
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
-        self._may_mix = settings.mixed_precision is not False
+        self._may_mix = settings.may_mix
         self.structures, self._channels = structures, network.first_output.shape[1]
         self.adapter = make_adapter(network, classes, settings, reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter

@@ -26,7 +26,7 @@ class Segmenter:
         network, example = model.network.to(self.device), model.example.to(self.device)
         wanted = self.device.type == "cuda" if settings.mixed_precision is None else settings.mixed_precision
         self.mixed = wanted and precision_is_safe(network, model.classes, example)
-        self.reference = reference.on(self.device, mixed=settings.mixed_precision is not False)
+        self.reference = reference.on(self.device, mixed=settings.may_mix)
 
     @property
     def engine(self) -> Engine:

@@ -81,7 +81,7 @@ class AdaptiveInferer(Inferer):
             raise MedttaError(f"with episode {self.settings.episode}, no scanner's state is loaded or saved")
         self._folder = StateFolder(Path(state)) if state else None
         reference = load_reference(self.settings.reference)
-        self._reference = reference.on(reference.device, mixed=self.settings.mixed_precision is not False)
+        self._reference = reference.on(reference.device, mixed=self.settings.may_mix)
         self._folder_scanners = set[str]()
         self._upright_when_transposed = Counter[bool]()
         self._weights: list[Tensor] | None = None

@@ -163,6 +163,11 @@ class Settings(Section):
         return getattr(self, self.method, Section())
 
     @property
+    def may_mix(self) -> bool:
+        """Whether the reference and fine-tuning may use bfloat16."""
+        return self.mixed_precision is not False
+
+    @property
     def worker_count(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return self.workers or min(cores, MOST_WORKERS)

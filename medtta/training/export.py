@@ -146,7 +146,7 @@ def _fitted(worker: Worker, scanner: str, cases: Sequence[Case], steps: int) -> 
         if worker.settings.episode in ("image", "study"):  # Those leave no state.
             engine.learn([case])
         examples.append((F.interpolate(case.image[None], size), F.interpolate(engine.pseudo_labels(case), size)))
-    return tuned(worker.model, examples, steps, worker.settings.seed)
+    return tuned(worker.model, examples, steps, worker.settings)
 
 
 def _expected_dice(network: Upright, worker: Worker, cases: Sequence[Case]) -> float:

@@ -77,7 +77,7 @@ def fine_tune_on_labels(
         learned = [example for place, patient in enumerate(patients) if place % HELD_OUT for example in patient]
 
         def trained_on(examples: Sequence[tuple[Tensor, Tensor]]) -> Upright:
-            return tuned(model, examples, max(STEPS, 3 * len(examples)), settings.seed)
+            return tuned(model, examples, max(STEPS, 3 * len(examples)), settings)
 
         @torch.no_grad()
         def held_out_dice(network: Upright) -> float:

@@ -12,6 +12,7 @@ from medtta.imaging.framing import Frame
 from medtta.models.loading import Model
 from medtta.models.programs import limits_of
 from medtta.models.upright import Upright
+from medtta.settings import Settings
 
 BATCH = 4
 PRETRAINED_RATE = 0.25
@@ -25,14 +26,14 @@ def check_can_be_saved(model: Model) -> None:
         )
 
 
-def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, seed: int) -> Upright:
+def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, settings: Settings) -> Upright:
     """From batches of one input and its classes' probabilities. BatchNorm's statistics become these pictures'."""
     network = copy.deepcopy(model.network).requires_grad_()
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
             layer.train()
     rate = PRETRAINED_RATE if any(hasattr(layer, "load_pretrained") for layer in network.modules()) else 1
-    optimizer, generator = make_optimizer(list(network.parameters())), torch.Generator().manual_seed(seed)
+    optimizer, generator = make_optimizer(list(network.parameters())), torch.Generator().manual_seed(settings.seed)
     unframed = [(image, labels, Frame()) for image, labels in examples]
-    fine_tune(network, optimizer, unframed, model.classes, steps, rate, generator, BATCH)
+    fine_tune(network, optimizer, unframed, model.classes, steps, rate, generator, settings.may_mix, BATCH)
     return network.eval().requires_grad_(False)
