@@ -19,7 +19,7 @@ from medtta.imaging.prior import threshold_prior
 from medtta.imaging.ranges import unit_range
 
 EACH = 1000
-RUNS = [f"stock_batch:{it}" for it in ("none", "adabn", "tent_reference", "tent", "sar", "itta", "auto")]
+RUNS = [f"stock_batch:{it}" for it in ("none", "adabn", "tent_reference", "tent", "sar", "itta")]
 OUTLIERS = (torch.rand_like, lambda it: 1 - it, lambda it: it.flip(2), lambda it: it.mT)
 
 
