@@ -82,6 +82,7 @@ def new_seg(
         content_label="LUNGS",
         omit_empty_frames=False,
     )
+    seg._db_con.close()  # Its index of frames. Left to the garbage collector, these scatter over the heap and pin it.
     seg.SpecificCharacterSet, seg.PatientOrientation = "ISO_IR 192", _orientation(header, turn)
     _copy_deidentification(header, seg)
     return _finished(seg, [mask for *_, mask in classes], standing)

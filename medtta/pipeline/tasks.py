@@ -54,17 +54,19 @@ def plan(entries: Iterable[Entry], done: Collection[str], settings: Settings) ->
 
 
 def fit_scanner(input_digest: str, todo: Sequence[Entry], worker: Worker) -> Done:
-    """Fit on a sample of the new files, then finish those that were decoded for it, so that none is decoded twice.
+    """Fit on a sample of the new files, then finish the first that were decoded for it. Memory allows no more.
 
     The state notes `input_digest`, of all the scanner's files, so that a resumed run doesn't fit a second time.
     """
     engine, journal, opened = worker.engine, _journal(worker, todo), list[Read]()
     state = load_state(engine, journal)
     if engine.wants_sample and state.progress.get("sample") != input_digest:
-        sample, candidates = Sample(), todo[:CANDIDATES]
-        while sample.lacking and len(opened) < len(candidates):
-            for item in worker.read(candidates[len(opened) : len(opened) + sample.lacking]):
-                opened.append(item)
+        sample, candidates, tried = Sample(), todo[:CANDIDATES], 0
+        while sample.lacking and tried < len(candidates):
+            for item in worker.read(candidates[tried : tried + sample.lacking]):
+                tried += 1
+                if len(opened) < SAMPLE:
+                    opened.append(item)
                 if isinstance(item, Opened) and engine.may_learn_from(item.case):
                     sample.offer(item.case, rank=item.entry.key)
         engine.fit(sample.cases)
