@@ -12,13 +12,12 @@ from torch.nn import functional as F
 
 from medtta.adaptation.base import SAMPLE, Adapter, Anatomy, distinct, learning
 from medtta.adaptation.fine_tuning import fine_tune, make_optimizer
-from medtta.adaptation.monitor import Monitor
+from medtta.adaptation.monitor import LUNG_LIKE, Monitor
 from medtta.adaptation.norms import IMAGE, make_adaptable, set_blend
 from medtta.adaptation.pseudo_labels import behind_heart_evidence, pseudo_labels
-from medtta.anatomy.post_processing import post_process, two_lungs
-from medtta.anatomy.reference import VISIBLE, WHOLE, Reference, load_reference
+from medtta.anatomy.post_processing import post_process
+from medtta.anatomy.reference import VISIBLE, WHOLE, Reference, frame_of, load_reference
 from medtta.imaging.dice import dice
-from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import OUTSIDE_LOGIT
 from medtta.imaging.phantoms import chest
 from medtta.imaging.ranges import unit_range, with_usual_tone
@@ -46,11 +45,8 @@ class AutoAdapter(Adapter):
     settings_type = AutoSettings
     uses_reference = True
 
-    def __init__(
-        self, network: nn.Module, *settings: Any, reference: Reference | None = None, mixed: bool = True, **options: Any
-    ) -> None:
-        """`mixed`: fine-tune in bfloat16, where the hardware has it."""
-        self.reference, self.mixed = reference or load_reference(), mixed
+    def __init__(self, network: nn.Module, *settings: Any, reference: Reference | None = None, **options: Any) -> None:
+        self.reference = reference or load_reference()
         self.is_reference = self.reference.is_network(network)
         super().__init__(network, *settings, **options)
 
@@ -70,6 +66,11 @@ class AutoAdapter(Adapter):
     def wants_more(self) -> bool:
         """Always, since new pictures also show whether the scanner has changed."""
         return True
+
+    @property
+    def predicts_mixed(self) -> bool:
+        """A student is used at the precision that it learned in."""
+        return self.mixed and bool(self.steps)
 
     def learn(self, images: Tensor, anatomy: Anatomy = ()) -> None:
         self.fit(images, anatomy)
@@ -100,7 +101,8 @@ class AutoAdapter(Adapter):
         size, examples = pictures[0][0].shape[-2:], []
         for image, anatomy in pictures:  # Each takes its logits' place in memory.
             labels = pseudo_labels(own_logits.popleft(), self._lungs(anatomy), self.classes)
-            examples.append((_of_size(image, size), _of_size(labels, size), _frame(anatomy)))
+            frame = frame_of(anatomy)
+            examples.append((frame.cut(image, size), frame.cut(labels, size)))
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
@@ -113,20 +115,21 @@ class AutoAdapter(Adapter):
 
     @torch.no_grad()
     def _observe(self, pictures: list[Picture]) -> list[Tensor]:
-        """Tell the monitor how the model does. Returns the model's best logits of each picture."""
-        source_agreements, best_agreements, best_logits = [], [], []
+        """Tell the monitor how the model does. Returns its logits of each picture."""
+        source_agreements, best_agreements, own_logits, is_first = [], [], [], not self.monitor.count
         for image, anatomy in pictures:
             candidates = self._candidates(image, anatomy)
             self.monitor.behind_heart += behind_heart_evidence(self.classes.lung_logit(candidates) > 0, anatomy).cpu()
             agreements = self._agreement(candidates, anatomy)
             source_agreements.append(float(agreements[0]))
             best_agreements.append(float(agreements.max()))
-            best_logits.append(candidates[[int(agreements.argmax())]])
+            own_logits.append(self._combined(candidates, agreements))
         self.monitor.observe(torch.tensor(source_agreements), torch.tensor(best_agreements))
         # A model that the scanner defeats outright may still be one of lungs. Other classes could not be taught.
-        if not self.monitor.finds_lungs and self.classes.as_softmax(best_logits[0]).shape[:2] == (1, 2):
+        has_one_class = self.classes.as_softmax(own_logits[0]).shape[:2] == (1, 2)
+        if is_first and has_one_class and not self.monitor.finds_lungs:
             self.monitor.look_for_lungs(self._agreements_on_phantoms(like=pictures[0][0]))
-        return best_logits
+        return own_logits
 
     def _agreements_on_phantoms(self, like: Tensor) -> Tensor:
         agreements = []
@@ -154,18 +157,24 @@ class AutoAdapter(Adapter):
             return self.classes.with_lung_logit(logits, post_process(anatomy[0, [VISIBLE]])[None])
         if not self.monitor.finds_lungs:
             return logits
-        if not (self.monitor.source >= RIGHT and self._agreement(logits, anatomy) >= RIGHT):
-            candidates = self._candidates(image, anatomy, logits)
-            weights = (self._agreement(candidates, anatomy) / TEMPERATURE).softmax(0)
-            logits = self.classes.weighted_mean(candidates, weights[:, None, None, None])
-        return self.classes.with_lung_logit(logits, post_process(self.classes.lung_logit(logits)[0])[None])
+        if self.monitor.source >= RIGHT and self._agreement(logits, anatomy) >= RIGHT:
+            return self.classes.with_lung_logit(logits, post_process(self.classes.lung_logit(logits)[0])[None])
+        candidates = self._candidates(image, anatomy, logits)
+        return self._combined(candidates, self._agreement(candidates, anatomy))
+
+    def _combined(self, candidates: Tensor, agreements: Tensor) -> Tensor:
+        """The reference vouches only for lungs. On other classes, all candidates that work at all have an equal say."""
+        of_lungs, of_others = ((it / TEMPERATURE).softmax(0) for it in (agreements, agreements.clamp(max=LUNG_LIKE)))
+        lungs = (of_lungs[:, None, None, None] * self.classes.lung_logit(candidates).sigmoid()).sum(0).logit(1e-7)
+        others = self.classes.weighted_mean(candidates, of_others[:, None, None, None])
+        return self.classes.with_lung_logit(others, post_process(lungs)[None])
 
     def _candidates(self, image: Tensor, anatomy: Tensor, source: Tensor | None = None) -> Tensor:
         """The source model's logits and the student's, of one picture.
 
         A model that the scanner defeats, and that hasn't learned yet or can't, may manage with another tone curve.
         """
-        source, frame = self.forward(image) if source is None else source, _frame(anatomy)
+        source, frame = self.forward(image) if source is None else source, frame_of(anatomy)
         no_lung = self.classes.with_lung_logit(source, torch.full_like(source[:, :1], OUTSIDE_LOGIT))
 
         def students(picture: Tensor) -> Tensor:
@@ -209,14 +218,6 @@ class AutoAdapter(Adapter):
         further = " It goes on learning from new ones." * bool(self.progress < 1)
         again = " The scanner's pictures changed, so it was fitted again." * bool(monitor.refits)
         return True, f"Fine-tuned the model on {count} of this scanner{convention}.{again}{further}"
-
-
-def _frame(anatomy: Tensor) -> Frame:
-    return Frame.around(two_lungs(anatomy[0, WHOLE] > 0))
-
-
-def _of_size(maps: Tensor, size: torch.Size) -> Tensor:
-    return maps if maps.shape[-2:] == size else F.interpolate(maps, size)
 
 
 def _pace(count: int) -> float:

@@ -39,6 +39,7 @@ class Adapter:
         network: any 2D segmentation network. It is copied, never changed.
         settings: the method's settings; keyword arguments override them.
         classes: what the output channels mean.
+        mixed: `auto` may fine-tune in bfloat16, where the hardware has it.
 
     Example:
         >>> adapter = EntropyAdapter(network, learning_rate=1e-3)
@@ -61,10 +62,11 @@ class Adapter:
         *,
         classes: OutputClasses | None = None,
         seed: int = 0,
+        mixed: bool = True,
         **overrides: Any,
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
-        self.classes, self.seed = classes or OutputClasses(), seed
+        self.classes, self.seed, self.mixed = classes or OutputClasses(), seed, mixed
         self.optimizer_state: dict[Tensor, State] = defaultdict(dict)
         self._live: State = {}
         self._start: State = {}
@@ -100,6 +102,10 @@ class Adapter:
 
     @property
     def wants_more(self) -> bool:
+        return False
+
+    @property
+    def predicts_mixed(self) -> bool:
         return False
 
     def outcome(self) -> Outcome:

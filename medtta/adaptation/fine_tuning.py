@@ -1,4 +1,4 @@
-"""Fine-tuning all of a network's weights on framed pictures and their pseudo-labels."""
+"""Fine-tuning all of a network's weights on pictures and their pseudo-labels."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -9,14 +9,13 @@ from torch import Tensor, nn
 from medtta.adaptation.pseudo_labels import pseudo_label_loss
 from medtta.devices import mixed_precision
 from medtta.imaging.augmentation import Augment
-from medtta.imaging.framing import Frame
 from medtta.models.outputs import OutputClasses, main_output
 
 LEARNING_RATE = 8e-4
 WARM_UP_STEPS = 8
 WARP = 0.25
 
-Example = tuple[Tensor, Tensor, Frame]  # A (1, C, H, W) input, its classes' probabilities, and its frame
+Example = tuple[Tensor, Tensor]  # A (1, C, H, W) input, and its classes' probabilities
 
 
 def make_optimizer(weights: Sequence[Tensor]) -> torch.optim.Optimizer:
@@ -55,8 +54,7 @@ def fine_tune(
 
 def _augmented(example: Example, classes: OutputClasses, augment: Augment) -> tuple[Tensor, Tensor]:
     """Only the geometry changes: this scanner's appearance is the thing to learn."""
-    images, labels, frame = example
-    images, labels = frame.cut(images), frame.cut(labels)
+    images, labels = example
     black = images.amin((2, 3), keepdim=True)
     images, labels = augment.geometry(images - black, labels, images.shape[-2:], WARP, mirror=0)
     if not classes.is_sigmoid(labels):  # What comes in from outside is background.

@@ -25,5 +25,6 @@ METHODS: dict[str, type[Adapter]] = {
 
 
 def make_adapter(network: nn.Module, classes: OutputClasses, settings: Settings, reference: Reference) -> Adapter:
-    options: dict[str, Any] = {"reference": reference, "mixed": settings.may_mix} if settings.method == "auto" else {}
-    return METHODS[settings.method](network, settings.for_method, classes=classes, seed=settings.seed, **options)
+    options: dict[str, Any] = {"classes": classes, "seed": settings.seed, "mixed": settings.may_mix}
+    options |= {"reference": reference} if settings.method == "auto" else {}
+    return METHODS[settings.method](network, settings.for_method, **options)

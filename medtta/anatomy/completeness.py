@@ -15,41 +15,49 @@ WHITED_OUT = 0.3
 SHORTEST = 0.65
 """Of the other lung's height. No training label is that short."""
 
+Sides = tuple[np.ndarray, np.ndarray]  # The right lung and the left
 
-def shortened(lungs: np.ndarray) -> str:
+
+def unseen_parts(lungs: np.ndarray, grey: np.ndarray) -> list[str]:
+    """What a picture doesn't show of its lungs, in words. It is of their size, and runs from 0 to 1."""
+    sides = split_sides(lungs)
+    return list(filter(None, [_cut_off(sides, grey), _whited_out(sides, grey), _shortened(sides)]))
+
+
+def _shortened(sides: Sides) -> str:
     """Which lung, if any, may go on behind a large effusion or a collapse."""
-    right, left = (lung.any(1).sum() for lung in split_sides(lungs))
+    right, left = (lung.any(1).sum() for lung in sides)
     reason = f"the {'right' if right < left else 'left'} lung is far shorter than the other"
     return reason if 0 < min(right, left) < SHORTEST * max(right, left) else ""
 
 
-def whited_out(lungs: np.ndarray, grey: np.ndarray) -> str:
+def _whited_out(sides: Sides, grey: np.ndarray) -> str:
     """Which lung, if any, is so dense that its outline can only have been guessed."""
-    sides = split_sides(lungs)
-    if not (mediastinum := between(*sides) & ~lungs).any():
+    if not (mediastinum := between(*sides) & ~(sides[0] | sides[1])).any():
         return ""
-    right, left = (grey[mediastinum].mean() - grey[lung].mean() for lung in sides)
+    middle = grey[mediastinum].mean()
+    right, left = (middle - grey[lung].mean() for lung in sides)
     side = "right" if right < left else "left"
     return f"the {side} lung is whited out" if min(right, left) < WHITED_OUT * max(right, left) else ""
 
 
-def missing_parts(lungs: np.ndarray, grey: np.ndarray) -> str:
-    """Which parts of the lungs lie beyond the edge of their picture, which is of their size and runs from 0 to 1."""
-    cut_off = []
-    for part, shares in edge_contact(lungs, grey).items():
-        sides = [side for side, share in shares.items() if share > CUT[part]]
-        if len(sides) == 2:
-            cut_off.append(f"the {'apices' if part == 'apex' else f'{part}s'} of both lungs")
-        elif sides:
-            cut_off.append(f"the {part} of the {sides[0]} lung")
-    return f"the picture's edge cuts off {' and '.join(cut_off)}" if cut_off else ""
+def _cut_off(sides: Sides, grey: np.ndarray) -> str:
+    """Which parts of the lungs lie beyond the picture's edge."""
+    parts = []
+    for part, shares in _edge_contact(sides, grey).items():
+        touching = [side for side, share in shares.items() if share > CUT[part]]
+        if len(touching) == 2:
+            parts.append(f"the {'apices' if part == 'apex' else f'{part}s'} of both lungs")
+        elif touching:
+            parts.append(f"the {part} of the {touching[0]} lung")
+    return f"the picture's edge cuts off {' and '.join(parts)}" if parts else ""
 
 
-def edge_contact(lungs: np.ndarray, grey: np.ndarray) -> dict[str, dict[str, float]]:
+def _edge_contact(sides: Sides, grey: np.ndarray) -> dict[str, dict[str, float]]:
     (top, bottom), (left, right) = (_exposed(grey.std(axis)) for axis in (1, 0))
-    near = round(NEAR * len(lungs))
+    near = round(NEAR * len(grey))
     contact: dict[str, dict[str, float]] = {part: {} for part in CUT}
-    for side, lung in zip(("right", "left"), split_sides(lungs), strict=True):
+    for side, lung in zip(("right", "left"), sides, strict=True):
         if lung.any():
             outer = lung[:, : left + near + 1] if side == "right" else lung[:, right - near :]
             contact["base"][side] = lung[bottom - near :].any(0).sum() / lung.any(0).sum()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medtta.anatomy.completeness import missing_parts, shortened, whited_out
+from medtta.anatomy.completeness import unseen_parts
 from medtta.anatomy.post_processing import two_lungs
 from medtta.anatomy.view_check import View, ViewHead, pool_features
 from medtta.devices import mixed_precision
@@ -28,6 +28,7 @@ from medtta.models.upright import Upright
 from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
 
 SIZE = (256, 256)
+FRAME_GRID = 128
 CONFIDENCE_VERSION = 4
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
 VISIBLE, WHOLE = 0, 1
@@ -66,8 +67,7 @@ class Findings:
     def unseen_parts(self) -> list[str]:
         """What the picture doesn't show of the lungs, in words."""
         lungs = two_lungs(self.logits[VISIBLE] > 0).numpy()
-        grey = unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy()
-        return list(filter(None, [missing_parts(lungs, grey), whited_out(lungs, grey), shortened(lungs)]))
+        return unseen_parts(lungs, unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy())
 
     @property
     def refusal(self) -> str:
@@ -116,7 +116,7 @@ class Reference:
 
     @torch.no_grad()
     def _second_view(self, exposed: Tensor, first: Tensor, part: FieldOfView) -> Tensor:
-        frame = Frame.around(two_lungs(first[0, WHOLE, ::2, ::2] > 0))
+        frame = frame_of(first)
         framed = frame.cut(exposed)
         if self.own:  # It may never have seen a mirror image.
             return part.restore(frame.paste(self._segment(framed)[1])[0])
@@ -139,6 +139,12 @@ class Reference:
         image, placement = own.preprocessing(255 * unit_range(picture).cpu().numpy(), (400 / max(picture.shape),) * 2)
         logit = own.classes.lung_logit(own.network(image[None].to(self.device))).cpu()
         return F.interpolate(put_back(logit, placement, SIZE), SIZE, mode="bilinear")
+
+
+def frame_of(anatomy: Tensor) -> Frame:
+    """Around the lungs of the reference's (1, 2, H, W) logits."""
+    step = max(min(anatomy.shape[-2:]) // FRAME_GRID, 1)
+    return Frame.around(two_lungs(anatomy[0, WHOLE, ::step, ::step] > 0))
 
 
 def reference_input(pictures: Tensor) -> Tensor:

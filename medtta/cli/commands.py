@@ -27,7 +27,7 @@ from medtta.cli.options import (
     Threshold,
     Trust,
 )
-from medtta.cli.start_up import collect_rarely_until
+from medtta.cli.start_up import collect_rarely_until, skip_unused_imports
 
 app = typer.Typer(
     help="Adapt a lung segmentation model to each of a hospital's scanners, without labels.",
@@ -93,6 +93,8 @@ def adapt(
     json: Json = False,
 ) -> None:
     """Adapt to each scanner, write masks, and flag the studies that can't be trusted."""
+    if not trust_model:
+        skip_unused_imports()
     with display.progress() as advance:
         run = medtta.adapt(
             input,

@@ -1,13 +1,22 @@
-"""Importing PyTorch and MONAI makes a million objects and no garbage, so collecting meanwhile only costs time."""
+"""Shortcuts while PyTorch and MONAI load, which only the owner of a process may take."""
 
 import gc
-from collections.abc import Callable
+import sys
 
-Progress = Callable[[int, int], object]
+from medtta.pipeline.progress import Progress
+
+UNUSED = ("ignite", "matplotlib.pyplot", "scipy.signal")
+"""MONAI imports these wherever it finds them, which doubles its own time."""
+
+
+def skip_unused_imports() -> None:
+    """MONAI then takes them for absent. So would a trusted model's code, which must not follow this."""
+    for name in UNUSED:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def collect_rarely_until(progress: Progress) -> Progress:
-    """Until the run first reports. From then on garbage must go promptly, or it pins full-size arrays' memory."""
+    """The imports make a million objects and no garbage. Later garbage must go promptly, or it pins large arrays."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
 

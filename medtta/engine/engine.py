@@ -80,7 +80,6 @@ class Engine:
         structures: Sequence[Structure] = (),
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
-        self._may_mix = settings.may_mix
         self.structures, self._channels = structures, network.first_output.shape[1]
         self.adapter = make_adapter(network, classes, settings, reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
@@ -146,8 +145,7 @@ class Engine:
     def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
         try:
-            is_fine_tuned = self.adapter.uses_reference and bool(self.adapter.steps)  # That was in bfloat16 too.
-            with mixed_precision(cases[0].image.device, self.mixed or (self._may_mix and is_fine_tuned)):
+            with mixed_precision(cases[0].image.device, self.mixed or self.adapter.predicts_mixed):
                 return self._predict_at_once(cases, with_source)
         except (RuntimeError, MemoryError) as error:
             if len(cases) == 1 or not is_out_of_memory(error):

@@ -1,7 +1,7 @@
 """A segmentation on its file's own pixel grid."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -50,4 +50,8 @@ class Masks:
 
     def _enlarged(self, logit: Tensor) -> np.ndarray:
         small = (self.turn.undo(logit) * LEVELS_PER_LOGIT + 128).clamp(0, 255).to(torch.uint8)
-        return F.interpolate(small[None, None].contiguous(), self.shape, mode="bilinear", antialias=True)[0, 0].numpy()
+        (rows, columns), resize = self.shape, partial(F.interpolate, mode="bilinear", antialias=True)
+        wide = resize(small[None, None].contiguous(), (len(small), columns))
+        # PyTorch's kernel always works on four channels, so each four columns are passed off as one pixel.
+        packed = F.pad(wide, (0, -columns % 4)).view(1, len(small), -1, 4).permute(0, 3, 1, 2)
+        return resize(packed, (rows, packed.shape[-1])).permute(0, 2, 3, 1).reshape(rows, -1)[:, :columns].numpy()

@@ -25,7 +25,8 @@ from medtta.io.text import digest
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
 from medtta.pipeline.local import run_locally
-from medtta.pipeline.run import Progress, execute_run
+from medtta.pipeline.progress import Progress
+from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, survey_for_run
 from medtta.pipeline.tasks import Task
 from medtta.pipeline.worker import Decode, Job, Worker, decoding

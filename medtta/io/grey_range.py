@@ -7,7 +7,7 @@ import numpy as np
 STRAY_SHARE = 0.001
 FENCE = 0.5
 """A stray pixel lies further than this share of the bulk's range outside it."""
-SAMPLED_PIXELS = 100_000
+SAMPLED_PIXELS = 25_000
 
 
 def sampled(values: np.ndarray) -> np.ndarray:

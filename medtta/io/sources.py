@@ -2,12 +2,13 @@
 
 import io
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO
+
+import imagecodecs
 
 from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.io.limits import check_bytes
@@ -40,7 +41,7 @@ def size_and_time(path: Path) -> tuple[int, int]:
 
 
 def checksum(content: bytes) -> str:
-    return f"{len(content)}-{zlib.crc32(content):08x}"
+    return f"{len(content)}-{imagecodecs.zlibng_crc32(content):08x}"
 
 
 def is_archive(path: Path) -> bool:

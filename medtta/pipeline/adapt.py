@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from medtta.io.decoders import Decoders, Request
+from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Config, Survey, survey_for_run
 from medtta.settings import Settings
 from medtta.store.results import Run
@@ -18,7 +19,6 @@ from medtta.store.state_folder import StateFolder
 if TYPE_CHECKING:
     from medtta.models.loading import ModelSource
     from medtta.models.preprocessing import Step
-    from medtta.pipeline.run import Progress
     from medtta.pipeline.tasks import Task
 
 USUAL_MIN_SIDE = 384
@@ -70,10 +70,11 @@ def adapt(
         from medtta.devices import choose_device
         from medtta.models.loading import SHIPPED, load_model
         from medtta.pipeline import cluster
-        from medtta.pipeline.local import run_locally
+        from medtta.pipeline.local import one_thread_an_operation, run_locally
         from medtta.pipeline.run import execute_run
         from medtta.pipeline.worker import Job, Worker, decoding
 
+        stack.enter_context(one_thread_an_operation())  # Threads that wait for a busy core would slow the loading.
         if not scheduler:
             choose_device(device)
         model = Path(model).absolute() if isinstance(model, str | Path) and model not in SHIPPED else model

@@ -14,6 +14,7 @@ from medtta.errors import MedttaError, Unreadable
 from medtta.io.inventory import Entry, quiet_pydicom
 from medtta.io.text import now
 from medtta.models.loading import Model, model_notes
+from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Survey, left_out
 from medtta.pipeline.scanner_states import check_in, check_out
 from medtta.pipeline.summary import history_of, summarise, worst_first
@@ -34,8 +35,6 @@ from medtta.store.reviews import LAPSED, Reviews
 from medtta.store.run_folder import RunFolder
 from medtta.store.state_folder import StateFolder
 
-Progress = Callable[[int, int], object]
-"""Called with how many more radiographs are finished, and how many there are in all."""
 Execute = Callable[[Iterable[Task], Job, Callable[[int], object]], None]
 NEW_MODEL = (
     "This run was begun with the earlier shipped model. Its finished masks are kept, and its scanners are fitted again "

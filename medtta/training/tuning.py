@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from medtta.adaptation.fine_tuning import fine_tune, make_optimizer
 from medtta.errors import MedttaError
-from medtta.imaging.framing import Frame
 from medtta.models.loading import Model
 from medtta.models.programs import limits_of
 from medtta.models.upright import Upright
@@ -34,6 +33,5 @@ def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, s
             layer.train()
     rate = PRETRAINED_RATE if any(hasattr(layer, "load_pretrained") for layer in network.modules()) else 1
     optimizer, generator = make_optimizer(list(network.parameters())), torch.Generator().manual_seed(settings.seed)
-    unframed = [(image, labels, Frame()) for image, labels in examples]
-    fine_tune(network, optimizer, unframed, model.classes, steps, rate, generator, settings.may_mix, BATCH)
+    fine_tune(network, optimizer, examples, model.classes, steps, rate, generator, settings.may_mix, BATCH)
     return network.eval().requires_grad_(False)
