@@ -12,9 +12,9 @@ from medtta.anatomy.reference import Findings
 
 IMPLAUSIBLE = 0.5
 """The most confidence that a mask can have once it is ruled out. It lies under every threshold that can be set."""
-CLEAR = 0.935
+CLEAR = 0.925
 """A mask that reaches this against the reference's first view alone needs no second."""
-OWN_MASK = 0.015
+OWN_MASK = 0.005
 """A mask that differs less than this from that view may be the reference's own, and so is no second opinion."""
 
 
@@ -35,9 +35,9 @@ class Verdict:
     """Of the views that it took."""
 
 
-def judge(lung_logit: Tensor, findings: Findings, threshold: float) -> Verdict:
-    """On a (1, H, W) logit that covers the upright picture."""
-    evidence, findings = _enough_evidence(lung_logit, findings)
+def judge(lung_logit: Tensor, findings: Findings, threshold: float, is_own: bool = False) -> Verdict:
+    """On a (1, H, W) logit that covers the upright picture. `is_own`: it is known to be the reference's."""
+    evidence, findings = _enough_evidence(lung_logit, findings, is_own)
     expected = _expected(evidence, findings)
     faults = [findings.refusal] if findings.refusal else [*findings.unseen_parts, *implausibilities(evidence)]
     confidence, against = min(expected, IMPLAUSIBLE) if faults else expected, "; ".join(faults or doubts(evidence))
@@ -51,10 +51,11 @@ def expected_dice_of(lung_logit: Tensor, findings: Findings) -> float:
     return _expected(gather_evidence(lung_logit, findings), findings)
 
 
-def _enough_evidence(lung_logit: Tensor, findings: Findings) -> tuple[Evidence, Findings]:
-    evidence = gather_evidence(lung_logit, glance := findings.at_a_glance)
-    if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.unseen_parts:
-        return evidence, glance
+def _enough_evidence(lung_logit: Tensor, findings: Findings, is_own: bool) -> tuple[Evidence, Findings]:
+    if not is_own:
+        evidence = gather_evidence(lung_logit, glance := findings.at_a_glance)
+        if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.unseen_parts:
+            return evidence, glance
     return gather_evidence(lung_logit, findings), findings
 
 

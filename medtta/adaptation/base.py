@@ -52,8 +52,6 @@ class Adapter:
     changes_network: ClassVar[bool] = False
     """Its `forward` is not the source model's."""
     uses_reference: ClassVar[bool] = False
-    is_reference = False
-    """It uses the reference, and that is its own network."""
 
     def __init__(
         self,

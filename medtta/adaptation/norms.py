@@ -59,8 +59,9 @@ class BlendedNorm(nn.Module):
         """While above zero, each batch moves the scanner's statistics this far towards its own."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.momentum:
-            self.scanner.copy_(_mixed(self.scanner, _moments(x), self.momentum))
+        own = _moments(x) if self.momentum else None
+        if own is not None:
+            self.scanner.copy_(_mixed(self.scanner, own, self.momentum))
         share = self.blend.image if x[0, 0].numel() > 1 else 0  # One pixel has no spread.
         if share == 1:
             return per_image_norm(x, self.weight, self.bias, self.eps)
@@ -69,8 +70,12 @@ class BlendedNorm(nn.Module):
             stored = _mixed(stored, self.scanner, self.blend.scanner / (1 - self.blend.image))
         if not share:
             return F.batch_norm(x, stored[0], stored[1], self.weight, self.bias, eps=self.eps)
-        images = [_PartlyOwnNorm.apply(image, self.weight, self.bias, stored, share, self.eps) for image in x.split(1)]
-        return torch.cat(images) if len(x) > 1 else images[0]
+
+        def normalised(image: Tensor) -> Tensor:
+            moments = _mixed(stored, _moments(image) if own is None or len(x) > 1 else own, share)
+            return _PartlyOwnNorm.apply(image, self.weight, self.bias, moments, share, self.eps)
+
+        return torch.cat([normalised(image) for image in x.split(1)]) if len(x) > 1 else normalised(x)
 
 
 class _PartlyOwnNorm(torch.autograd.Function):
@@ -80,8 +85,8 @@ class _PartlyOwnNorm(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, stored: Tensor, share: float, eps: float) -> Tensor:
-        mean, variance = _mixed(stored, _moments(x), share)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, blend: Tensor, share: float, eps: float) -> Tensor:
+        mean, variance = blend
         ctx.save_for_backward(x, weight, mean, (variance + eps).rsqrt())
         ctx.share, ctx.eps = share, eps
         return F.batch_norm(x, mean, variance, weight, bias, eps=eps)
@@ -103,8 +108,9 @@ def _moments(x: Tensor) -> Tensor:
 
 def _mixed(first: Tensor, second: Tensor, share: float) -> Tensor:
     """Mean and variance of two populations pooled, each given as (mean, variance)."""
-    mean, variance = torch.lerp(first, second, share)
-    return torch.stack([mean, variance + share * (1 - share) * (first[0] - second[0]).square()])
+    pooled, gap = torch.lerp(first, second, share), first[0] - second[0]
+    pooled[1].addcmul_(gap, gap, value=share * (1 - share))
+    return pooled
 
 
 def make_adaptable(network: nn.Module) -> list[nn.Module]:

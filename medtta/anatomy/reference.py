@@ -83,14 +83,15 @@ class Reference:
     def __init__(self, shipped: Model, head: ViewHead, own: Model | None = None) -> None:
         self.network: Any = shipped.network.network
         self.head, self.own = head, own
-        self.name = f"{CONFIDENCE_VERSION}-{(own or shipped).hash}"
+        self._hash = (own or shipped).hash
+        self.name = f"{CONFIDENCE_VERSION}-{self._hash}"
         self.device, self.mixed = torch.device("cpu"), False
 
     def is_network(self, network: nn.Module) -> bool:
         """Whether a network to adapt, perhaps wrapped, has the reference's own weights."""
         inner = network.network if isinstance(network, Upright) else network
         own = self.own.network.network if self.own else self.network
-        return type(inner) is type(own) and weights_hash(inner) == weights_hash(own)
+        return type(inner) is type(own) and self._hash.startswith(weights_hash(inner))
 
     def on(self, device: torch.device, mixed: bool = False) -> "Reference":
         with torch.inference_mode(False):
@@ -150,7 +151,7 @@ def frame_of(anatomy: Tensor) -> Frame:
 def reference_input(pictures: Tensor) -> Tensor:
     """As the shipped bundle's preprocessing makes it."""
     images = unit_range(F.adaptive_avg_pool2d(pictures, SIZE))
-    return torch.cat([images, threshold_prior(images)], 1).contiguous(memory_format=torch.channels_last)
+    return torch.cat([images, threshold_prior(images)], 1)
 
 
 def _offset(heart: Tensor, lungs: Tensor) -> float:

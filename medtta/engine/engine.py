@@ -81,6 +81,7 @@ class Engine:
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
         self.structures, self._channels = structures, network.first_output.shape[1]
+        self.is_reference = reference.is_network(network)
         self.adapter = make_adapter(network, classes, settings, reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
         self.seen: dict[int, None] = {}
@@ -159,7 +160,7 @@ class Engine:
         if self.adapter.changes_network and not with_source:
             return (self.adapter.predict(images),) * 2
         unadapted = self._unadapted(cases, images)
-        adapted = self.adapter.predict(images, self._anatomy(cases, self.adapter.is_reference), unadapted)
+        adapted = self.adapter.predict(images, self._anatomy(cases, self.is_reference), unadapted)
         if self.adapter.uses_reference:
             refused = [index for index, case in enumerate(cases) if case.findings.refusal]
             adapted[refused] = unadapted[refused]  # There is no chest to frame.
@@ -168,7 +169,8 @@ class Engine:
     @torch.no_grad()
     def _unadapted(self, cases: Sequence[Case], images: Tensor) -> Tensor:
         """The reference as the model would only compute its first view again."""
-        if not (self.adapter.is_reference and self._channels <= 2 and all(case.findings.is_whole for case in cases)):
+        has_first_view = self.is_reference and self.adapter.uses_reference and self._channels <= 2
+        if not (has_first_view and all(case.findings.is_whole for case in cases)):
             return self._source.forward(images)
         lungs = torch.stack([case.anatomy(both_views=False)[[VISIBLE]] for case in cases])
         return self.classes.with_lung_logit(torch.zeros_like(lungs).repeat(1, self._channels, 1, 1), lungs)
@@ -182,7 +184,7 @@ class Engine:
         after, before = put_back(lung_logits, case.placement, case.picture.shape[-2:])
         if after.isnan().any():
             return Unreadable("the model's output is not a number")
-        verdict, before = judge(after, case.findings, threshold), before.nan_to_num(-1)
+        verdict, before = judge(after, case.findings, threshold, self.is_reference), before.nan_to_num(-1)
         is_same = torch.equal(after, before)
         expected_dice_before = verdict.expected_dice if is_same else expected_dice_of(before, verdict.findings)
         structures = (

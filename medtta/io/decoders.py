@@ -23,6 +23,7 @@ from medtta.io.limits import MAX_DECODE_SECONDS
 from medtta.io.radiograph import Radiograph, read_radiograph
 
 Request = tuple[Path, int | None, bool | None]  # The arguments of read_radiograph
+MOST_WAITING, WAITING_PIXELS = 16, 2**22
 # Otherwise glibc maps each full-size array afresh, and page faults take a quarter of the time.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
@@ -49,7 +50,7 @@ class Decoders:
         for request in requests:
             early = self._early.pop(request, None)
             pending.append(early or self._threads.submit(self._read, request))
-            if len(pending) > self.count:
+            if len(pending) > max(self.count, _how_many_may_wait(min_side=request[1])):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
@@ -78,6 +79,11 @@ class Decoders:
             watchdog.cancel()
         self._idle.put(child)
         return result
+
+
+def _how_many_may_wait(min_side: int | None) -> int:
+    """A long queue keeps the cores busy, but full-size pictures would fill the memory."""
+    return min(WAITING_PIXELS // min_side**2, MOST_WAITING) if min_side else 0
 
 
 def _start() -> subprocess.Popen:

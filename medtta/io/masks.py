@@ -16,11 +16,11 @@ def png(values: np.ndarray, level: int = 2) -> bytes:
 
     Unfiltered rows go through zlib-ng, which on a full-size mask is several times as fast as any PNG library.
     """
-    content = bytearray(values.size + len(values))  # Each row starts with its filter type.
-    rows = np.frombuffer(content, np.uint8).reshape(len(values), -1)
+    rows = np.empty((len(values), 1 + values.shape[1]), np.uint8)
+    rows[:, 0] = 0  # The filter type
     np.multiply(values.view(np.uint8), 255 if values.dtype == bool else 1, out=rows[:, 1:])
     header = struct.pack(">IIBBBBB", values.shape[1], len(values), 8, 0, 0, 0, 0)
-    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(content, level=level), b"IEND"
+    chunks = b"IHDR" + header, b"IDAT" + imagecodecs.zlibng_encode(rows.ravel().data, level=level), b"IEND"
     return b"\x89PNG\r\n\x1a\n" + b"".join((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
 
 

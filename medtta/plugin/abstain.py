@@ -64,7 +64,8 @@ class Abstain(Transform):
         (columns_first,) = each_image(prediction, "columns_first", columns_first, batched=False)
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         picture = turn.undo(plain(image))[:1].detach().float().cpu()
-        verdict = judge(turn.undo(logit), self._reference(image.device).examine(picture), self.threshold)
+        (is_own,) = each_image(prediction, "is_reference", False, batched=False)
+        verdict = judge(turn.undo(logit), self._reference(image.device).examine(picture), self.threshold, is_own)
         stated = {name: getattr(verdict, name) for name in STATED}
         return stated | {"uncertain": logit.abs() < UNCERTAIN_LOGIT}
 

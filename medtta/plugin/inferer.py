@@ -109,8 +109,8 @@ class AdaptiveInferer(Inferer):
         else:
             output.affine, output.is_batch = output.affine.repeat(len(inputs), 1, 1), True
             output.applied_operations = [[] for _ in inputs]
-        classes = self._engine.classes
-        learned = {"columns_first": turn.transpose, "output_classes": classes.as_text()}
+        classes, is_reference = self._engine.classes.as_text(), self._engine.is_reference
+        learned = {"columns_first": turn.transpose, "output_classes": classes, "is_reference": is_reference}
         output.meta |= {"scanner": names} | {key: [value] * len(inputs) for key, value in learned.items()}
         return output
 
