@@ -9,10 +9,9 @@ from torch import Tensor
 
 import medtta
 from medtta.adaptation.base import SAMPLE
-from medtta.anatomy.post_processing import post_process, two_lungs
-from medtta.anatomy.reference import WHOLE
+from medtta.anatomy.post_processing import post_process
+from medtta.anatomy.reference import frame_of
 from medtta.imaging.dice import dice
-from medtta.imaging.framing import Frame
 from medtta.models.loading import Model
 
 
@@ -33,7 +32,7 @@ def variants(model: Model, images: Tensor) -> Iterator[tuple[str, list[Tensor]]]
     unadapted = [lung_logit(model.network(picture)) for picture in pictures]
     yield "none", unadapted
     yield "post-processing alone", processed(unadapted)
-    frames = [Frame.around(two_lungs(logits[WHOLE] > 0)) for logits in anatomy]
+    frames = [frame_of(logits) for logits in anatomy.split(1)]
     yield (
         "framing alone",
         [it.paste(lung_logit(model.network(it.cut(x)))) for it, x in zip(frames, pictures, strict=True)],

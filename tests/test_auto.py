@@ -99,13 +99,18 @@ def test_the_area_behind_the_heart_stays_as_the_model_has_it(anatomy):
         )
 
 
-def test_a_class_that_the_reference_doesnt_know_survives(anatomy):
-    net = trained(lambda images, lungs: torch.where(lungs, 1, 2 * (images > 0.7)), classes=3)
-    images, dense = IMAGES**1.3, ((IMAGES > 0.7) & ~LUNGS)[UNSEEN]
+@pytest.mark.parametrize(
+    "other",
+    [lambda images: images > 0.7, lambda images: (torch.arange(64)[:, None] > 54) & (images > 0.3)],
+    ids=["known by its look", "known by its place in the picture, which framing changes"],
+)
+def test_a_class_that_the_reference_doesnt_know_survives(anatomy, other):
+    net = trained(lambda images, lungs: torch.where(lungs, 1, 2 * other(images)), classes=3)
+    images, truth = IMAGES**1.3, (other(IMAGES) & ~LUNGS)[UNSEEN]
     adapter = fitted(net, images[SEEN], anatomy[SEEN], classes=medtta.load_model(net, preprocessing=SMALL).classes)
     before, after = net(images[UNSEEN]), adapter.predict(images[UNSEEN], anatomy[UNSEEN])
     assert adapter.steps and score(after) > score(before)
-    assert score(after, dense, label=2) > score(before, dense, label=2) - 0.01 > 0.7
+    assert score(after, truth, label=2) > score(before, truth, label=2) - 0.01 > 0.7
 
 
 def test_a_model_of_something_else_is_never_forced_into_two_lungs(anatomy):

@@ -18,6 +18,7 @@ from medtta.adaptation.pseudo_labels import behind_heart_evidence, pseudo_labels
 from medtta.anatomy.post_processing import post_process
 from medtta.anatomy.reference import VISIBLE, WHOLE, Reference, frame_of, load_reference
 from medtta.imaging.dice import dice
+from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import OUTSIDE_LOGIT
 from medtta.imaging.phantoms import chest
 from medtta.imaging.ranges import unit_range, with_usual_tone
@@ -30,6 +31,8 @@ TEMPERATURE = 0.01
 """A prediction that agrees this much less with the reference weighs e times less."""
 POOR = 0.88
 """Under this agreement, a picture is tried again under an ordinary tone curve."""
+CLOSER = 0.92
+"""The size of a second frame, over the first's."""
 CHECKED = 8
 """How many of a sample's pictures check a fit that is finished."""
 PHANTOMS = 4
@@ -172,19 +175,22 @@ class AutoAdapter(Adapter):
     def _candidates(self, image: Tensor, anatomy: Tensor, source: Tensor | None = None) -> Tensor:
         """The source model's logits and the student's, of one picture.
 
-        A model that the scanner defeats, and that hasn't learned yet or can't, may manage with another tone curve.
+        Where both fall short, a fitted student gets a closer look. Any other model may manage with another tone curve.
         """
         source, frame = self.forward(image) if source is None else source, frame_of(anatomy)
         no_lung = self.classes.with_lung_logit(source, torch.full_like(source[:, :1], OUTSIDE_LOGIT))
 
-        def students(picture: Tensor) -> Tensor:
+        def students(picture: Tensor, frame: Frame) -> Tensor:
             return frame.paste(main_output(self.student(frame.cut(picture)), image.shape[-2:]), outside=no_lung)
 
-        candidates = torch.cat([source, students(image)])
-        if (self.progress >= 1 and self.steps) or self._agreement(candidates, anatomy).max() >= POOR:
+        candidates = torch.cat([source, students(image, frame)])
+        best = self._agreement(candidates, anatomy).max()
+        if self.progress >= 1 and self.steps:
+            return candidates if best >= RIGHT else torch.cat([candidates, students(image, frame.scaled(CLOSER))])
+        if best >= POOR:
             return candidates
         toned = with_usual_tone(image)
-        return torch.cat([candidates, self.forward(toned), students(toned)])
+        return torch.cat([candidates, self.forward(toned), students(toned, frame)])
 
     def _lungs(self, anatomy: Tensor) -> Tensor:
         """The reference's lung logit, in the model's convention."""

@@ -6,7 +6,7 @@ from medtta.imaging.sides import between, split_sides
 
 FLAT = 0.01
 """A row or column that varies less than this is a border, and no part of the exposure."""
-NEAR = 0.012
+NEAR = 0.008
 """How near to the edge, as a share of the picture, counts as touching it."""
 CUT = {"base": 0.4, "apex": 0.55, "outer side": 0.3}
 """The share of a lung's width or height along which it may touch an edge. A costophrenic tip touches along less."""

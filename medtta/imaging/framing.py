@@ -34,6 +34,9 @@ class Frame:
         middle = (top + bottom) / 2 + DROP * (bottom - top)
         return cls((left + right) / 2, middle, WIDTH * (right - left) / 2, HEIGHT * (bottom - top) / 2)
 
+    def scaled(self, factor: float) -> "Frame":
+        return Frame(self.x, self.y, factor * self.half_width, factor * self.half_height)
+
     def cut(self, images: Tensor, size: tuple[int, ...] | None = None) -> Tensor:
         """(N, C, H, W) pictures in this frame. What lies outside a picture is its darkest value."""
         black = images.amin((2, 3), keepdim=True)
