@@ -1,5 +1,6 @@
 # TENT as published, with no safeguards. For comparison only: on a long stream it collapses.
 method: tent
+mixed_precision: false
 tent:
   statistics: image
   learning_rate: 0.001

@@ -121,6 +121,21 @@ def test_a_bundles_own_python_runs_only_when_trusted(tmp_path, step):
     assert mark.exists()
 
 
+def test_a_trusted_bundle_may_import_what_the_command_line_spares_monai(cli, tmp_path):
+    bundle = write_bundle(
+        tmp_path / "bundle", config(extra=[{"_target_": "own.step"}]) | {"imports": []}, unet().state_dict()
+    )
+    (bundle / "own.py").write_text(
+        "import ignite.engine, matplotlib.pyplot, scipy.signal, monai\n"
+        "def step():\n"
+        "    return monai.transforms.Identityd('scan')\n"
+    )
+    write_chest(tmp_path / "chest")
+    assert (
+        cli("adapt", tmp_path / "chest", "--out", tmp_path / "run", "--model", bundle, "--trust-model").returncode == 0
+    )
+
+
 def test_the_shipped_model_is_small_and_an_ordinary_bundle(tmp_path):
     folder = ROOT / "medtta" / "weights"
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 20_000_000

@@ -54,7 +54,8 @@ def same(first, second):
 @pytest.mark.parametrize("classes", [1, 2, 4])
 def test_naive_tent_is_the_papers(classes):
     net, values = tiny(classes), start()
-    adapter, optimizer = medtta.EntropyAdapter(net, learning_rate=1e-3, **NAIVE), torch.optim.Adam([values], 1e-3)
+    adapter = medtta.EntropyAdapter(net, learning_rate=1e-3, mixed=False, **NAIVE)
+    optimizer = torch.optim.Adam([values], 1e-3)
     for image in pictures(3).split(1):
         optimizer.zero_grad()
         pixel_entropy(with_affine(net, image, values)).mean().backward()

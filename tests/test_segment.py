@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import SMALL, dice, mask_of, network, write_chest
 from phantom_models import elsewhere
+from torch.nn import functional as F
 
 import medtta
 from medtta.imaging.phantoms import chest
@@ -28,6 +29,17 @@ def test_a_path_a_dataset_and_an_array_get_the_folder_runs_mask_and_nothing_is_w
     for given in (values, values / 4095 - 0.5, torch.from_numpy(values.astype(int))[None], np.stack([values] * 3, -1)):
         assert dice(medtta.segment(given).mask, found.mask) > 0.995
     assert not any(tmp_path.iterdir()) and dataset == pydicom.dcmread(sample / "dicom" / file)
+
+
+@pytest.mark.parametrize("shape", [(701, 641), (50, 302), (333, 47), (256, 256)])
+def test_a_mask_is_the_networks_logit_enlarged_to_the_last_column(shape):
+    coarse = torch.randn(1, 1, 9, 9, generator=torch.Generator().manual_seed(0))
+    picture = F.interpolate(coarse, shape, mode="bicubic")[0, 0].numpy()
+    net = torch.nn.Conv2d(1, 1, 1).requires_grad_(False)
+    net.weight.fill_(12), net.bias.fill_(-6)
+    logit = F.interpolate(net(SMALL(picture[None])[None]), shape, mode="bilinear", antialias=True)[0, 0].numpy()
+    mask = medtta.segment(picture, model=net, preprocessing=SMALL, config={"method": "none"}).mask
+    assert np.array_equal(mask[abs(logit) > 0.5], logit[abs(logit) > 0.5] > 0)
 
 
 def test_what_is_no_chest_is_not_accepted_and_what_is_no_picture_is_an_error(sample):

@@ -47,6 +47,7 @@ class AutoAdapter(Adapter):
 
     settings_type = AutoSettings
     uses_reference = True
+    learns_mixed = True
 
     def __init__(self, network: nn.Module, *settings: Any, reference: Reference | None = None, **options: Any) -> None:
         self.reference = reference or load_reference()
@@ -69,11 +70,6 @@ class AutoAdapter(Adapter):
     def wants_more(self) -> bool:
         """Always, since new pictures also show whether the scanner has changed."""
         return True
-
-    @property
-    def predicts_mixed(self) -> bool:
-        """A student is used at the precision that it learned in."""
-        return self.mixed and bool(self.steps)
 
     def learn(self, images: Tensor, anatomy: Anatomy = ()) -> None:
         self.fit(images, anatomy)

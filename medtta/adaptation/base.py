@@ -39,7 +39,7 @@ class Adapter:
         network: any 2D segmentation network. It is copied, never changed.
         settings: the method's settings; keyword arguments override them.
         classes: what the output channels mean.
-        mixed: `auto` may fine-tune in bfloat16, where the hardware has it.
+        mixed: `auto` and `tent` learn in bfloat16, where the hardware has it.
 
     Example:
         >>> adapter = EntropyAdapter(network, learning_rate=1e-3)
@@ -52,6 +52,8 @@ class Adapter:
     changes_network: ClassVar[bool] = False
     """Its `forward` is not the source model's."""
     uses_reference: ClassVar[bool] = False
+    learns_mixed: ClassVar[bool] = False
+    """Its Dice has been measured to be the same in bfloat16."""
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class Adapter:
         **overrides: Any,
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
-        self.classes, self.seed, self.mixed = classes or OutputClasses(), seed, mixed
+        self.classes, self.seed, self.mixed = classes or OutputClasses(), seed, mixed and self.learns_mixed
         self.optimizer_state: dict[Tensor, State] = defaultdict(dict)
         self._live: State = {}
         self._start: State = {}
@@ -100,10 +102,6 @@ class Adapter:
 
     @property
     def wants_more(self) -> bool:
-        return False
-
-    @property
-    def predicts_mixed(self) -> bool:
         return False
 
     def outcome(self) -> Outcome:

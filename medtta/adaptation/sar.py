@@ -23,6 +23,7 @@ class SARAdapter(EntropyAdapter):
     """
 
     settings_type = SARSettings
+    learns_mixed = False
 
     def prepare(self) -> None:
         super().prepare()

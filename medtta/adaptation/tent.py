@@ -5,6 +5,7 @@ from torch import Tensor
 
 from medtta.adaptation.adabn import AdaBNAdapter
 from medtta.adaptation.entropy import EntropyLoss
+from medtta.devices import mixed_precision
 from medtta.settings import EntropySettings
 
 
@@ -13,6 +14,7 @@ class EntropyAdapter(AdaBNAdapter):
 
     settings_type = EntropySettings
     online = True
+    learns_mixed = True
 
     def prepare(self) -> None:
         super().prepare()
@@ -29,7 +31,7 @@ class EntropyAdapter(AdaBNAdapter):
     def update(self, images: Tensor) -> None:
         if self.missing_layers():
             return
-        with self.averaging(images):
+        with self.averaging(images), mixed_precision(images.device, self.mixed):
             logits = self.forward(images)
         loss = EntropyLoss(images, self.classes, self.settings)(logits)
         if loss is not None and self.gradients(loss):

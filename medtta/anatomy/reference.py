@@ -29,7 +29,7 @@ from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
 
 SIZE = (256, 256)
 FRAME_GRID = 128
-CONFIDENCE_VERSION = 4
+CONFIDENCE_VERSION = 5
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
 VISIBLE, WHOLE = 0, 1
 """The channels of `Findings`: the lungs without and with the area behind the heart."""

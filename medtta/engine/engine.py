@@ -146,7 +146,8 @@ class Engine:
     def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
         try:
-            with mixed_precision(cases[0].image.device, self.mixed or self.adapter.predicts_mixed):
+            has_learned_mixed = self.adapter.mixed and bool(self.adapter.steps)
+            with mixed_precision(cases[0].image.device, self.mixed or has_learned_mixed):
                 return self._predict_at_once(cases, with_source)
         except (RuntimeError, MemoryError) as error:
             if len(cases) == 1 or not is_out_of_memory(error):

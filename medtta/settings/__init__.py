@@ -164,7 +164,7 @@ class Settings(Section):
 
     @property
     def may_mix(self) -> bool:
-        """Whether the reference and fine-tuning may use bfloat16."""
+        """Whether the reference, `auto` and `tent` may use bfloat16."""
         return self.mixed_precision is not False
 
     @property
