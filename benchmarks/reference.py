@@ -83,7 +83,6 @@ def speed(bench: Bench) -> None:
             seconds = repeat(lambda: shipped.network(shipped.example), number=1, repeat=40)
         row("ms a picture", precision, 1000 * float(np.median(seconds)))
         auto = medtta.AutoAdapter(stock.network, classes=stock.classes, mixed=mixed)
-        assert auto.optimizer  # Making the first one imports much of PyTorch.
         row("seconds to fit", precision, timeit(partial(auto.fit, sample, [*map(auto.examine, sample)]), number=1))
 
 

@@ -63,6 +63,14 @@ def test_a_film_or_two_a_day_ends_as_well_as_one_run(source, anatomy):
     assert daily > at_once - 0.01
 
 
+def test_a_saved_fit_goes_on_exactly_as_one_that_was_never_saved(source, anatomy):
+    net, images = medtta.load_model(source, preprocessing=SMALL).network, elsewhere(IMAGES[:4])
+    resumed, unbroken = fitted(net, images, anatomy[:4], each=2), medtta.AutoAdapter(net)
+    for day in (slice(2), slice(2, 4)):
+        unbroken.fit(images[day], list(anatomy[day]))
+    assert resumed.steps > 20 and all(torch.equal(it, unbroken.state()[name]) for name, it in resumed.state().items())
+
+
 def test_a_change_of_processing_is_noticed_and_fitted_again(source, anatomy):
     def changed(images):
         return images**9

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from medtta.anatomy.reference import Findings
 from medtta.imaging.dice import dice
 from medtta.imaging.entropy import UNCERTAIN_LOGIT, entropy
-from medtta.imaging.sides import split_sides, two_largest
+from medtta.imaging.sides import split_sides, without_specks
 
 GRID = 128
 USUAL_INSTABILITY = 0.06
@@ -63,9 +63,9 @@ def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
 
 def count_lungs(mask: np.ndarray) -> int:
     """How many, from 0 to 2, lie side by side."""
-    if not (parts := two_largest(mask)):
+    if not mask.any():
         return 0
-    right, left = split_sides(np.logical_or.reduce(parts))
+    right, left = split_sides(without_specks(mask))
     return 1 + bool(min(right.sum(), left.sum()) > 0.08 * mask.sum() and (right.any(1) & left.any(1)).any())
 
 

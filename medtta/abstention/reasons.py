@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from medtta.abstention.evidence import Evidence, count_lungs
-from medtta.imaging.sides import between, split_sides, two_largest
+from medtta.imaging.sides import between, split_sides, two_largest, without_specks
 
 NOTICEABLE = 0.02
 """The share of the lungs' area that a patch must have to be named."""
@@ -32,7 +32,7 @@ def doubts(evidence: Evidence) -> list[str]:
     mask, reference = evidence.mask, evidence.reference
     if count_lungs(reference) < 2:
         return []
-    sides = dict(zip(("right", "left"), split_sides(np.logical_or.reduce(two_largest(reference))), strict=True))
+    sides = dict(zip(("right", "left"), split_sides(without_specks(reference)), strict=True))
     found = []
     if (patch := _largest_patch(reference & ~mask, reference)) is not None:
         found.append(f"the reference finds lung that the mask misses, at the {_place(patch, sides)}")
@@ -59,6 +59,8 @@ def _are_merged(mask: np.ndarray) -> bool:
 
 def _largest_patch(pixels: np.ndarray, lungs: np.ndarray) -> np.ndarray | None:
     """Slivers along an outline are no patch."""
+    if np.count_nonzero(pixels) <= NOTICEABLE * np.count_nonzero(lungs):
+        return None
     patches = two_largest(ndimage.binary_opening(pixels, np.ones((2, 2))))
     return patches[0] if patches and patches[0].sum() > NOTICEABLE * lungs.sum() else None
 

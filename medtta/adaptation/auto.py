@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from medtta.adaptation.base import SAMPLE, Adapter, Anatomy, distinct, learning
-from medtta.adaptation.fine_tuning import fine_tune, make_optimizer
+from medtta.adaptation.fine_tuning import fine_tune
 from medtta.adaptation.monitor import LUNG_LIKE, Monitor
 from medtta.adaptation.norms import IMAGE, make_adaptable, set_blend
 from medtta.adaptation.pseudo_labels import behind_heart_evidence, pseudo_labels
@@ -63,9 +63,6 @@ class AutoAdapter(Adapter):
         """Through the fine-tuning schedule, from 0 to 1."""
         self.monitor = Monitor(self.track)
 
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return make_optimizer(parameters)
-
     @property
     def wants_more(self) -> bool:
         """Always, since new pictures also show whether the scanner has changed."""
@@ -105,7 +102,7 @@ class AutoAdapter(Adapter):
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
-        fine_tune(self.student, self.optimizer, examples, self.classes, steps, rate, self.generator(), self.mixed)
+        fine_tune(self.student, self.optimizer_state, examples, self.classes, steps, rate, self.generator(), self.mixed)
         self.steps += steps
         self.progress.add_(_pace(len(pictures))).clamp_(max=1)
         self.monitor.note_fitted(self._agreements(pictures[:CHECKED]))

@@ -1,16 +1,15 @@
 """What every method shares: a private copy of the network, and a state that can be saved, loaded and reset."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from medtta.adaptation.optimizers import OptimizerState
 from medtta.models.frozen import frozen_copy
 from medtta.models.outputs import OutputClasses, main_output, plain
 from medtta.settings.section import Section
@@ -67,7 +66,7 @@ class Adapter:
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
         self.classes, self.seed, self.mixed = classes or OutputClasses(), seed, mixed and self.learns_mixed
-        self.optimizer_state: dict[Tensor, State] = defaultdict(dict)
+        self.optimizer_state: OptimizerState = {}
         self._live: State = {}
         self._start: State = {}
         self._trained: State = {}
@@ -125,7 +124,9 @@ class Adapter:
             for key, value in state.items():
                 kind, name, slot = (key + "//").split("/")[:3]
                 if kind == "optimizer" and (parameter := self._trained.get(name)) is not None:
-                    self.optimizer_state[parameter][slot] = value.to(parameter.device, copy=True)
+                    # Fused Adam pairs values by their place in memory, so a slot must be laid out as its weight is.
+                    like = parameter if value.ndim else parameter.new_empty((), dtype=value.dtype)
+                    self.optimizer_state.setdefault(parameter, {})[slot] = torch.empty_like(like).copy_(value)
 
     def reset(self) -> None:
         """Back to the source model, bit for bit."""
@@ -138,16 +139,6 @@ class Adapter:
 
     def update(self, images: Tensor) -> None:
         """One round of learning, with gradients on."""
-
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        raise NotImplementedError
-
-    @cached_property
-    def optimizer(self) -> torch.optim.Optimizer:
-        """Made when first needed, since PyTorch imports its compiler for it, which takes most of a second."""
-        optimizer = self.make_optimizer(list(self._trained.values()))
-        optimizer.state = self.optimizer_state  # type: ignore[assignment]
-        return optimizer
 
     def summary(self) -> tuple[bool, str]:
         """Whether the model is adapted, and how."""

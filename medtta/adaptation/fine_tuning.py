@@ -6,25 +6,23 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
+from medtta.adaptation.optimizers import OptimizerState, adam_step
 from medtta.adaptation.pseudo_labels import pseudo_label_loss
 from medtta.devices import mixed_precision
 from medtta.imaging.augmentation import Augment
 from medtta.models.outputs import OutputClasses, main_output
 
 LEARNING_RATE = 8e-4
+BETA2 = 0.99
 WARM_UP_STEPS = 8
 WARP = 0.25
 
 Example = tuple[Tensor, Tensor]  # A (1, C, H, W) input, and its classes' probabilities
 
 
-def make_optimizer(weights: Sequence[Tensor]) -> torch.optim.Optimizer:
-    return torch.optim.Adam(weights, betas=(0.9, 0.99), fused=True)
-
-
 def fine_tune(
     network: nn.Module,
-    optimizer: torch.optim.Optimizer,
+    state: OptimizerState,
     examples: Sequence[Example],
     classes: OutputClasses,
     steps: int,
@@ -34,22 +32,21 @@ def fine_tune(
     batch_size: int = 1,
 ) -> None:
     """The learning rate is at most `rate` of its peak, and falls to zero over the second half."""
-    augment = Augment(generator.initial_seed())
+    augment, weights = Augment(generator.initial_seed()), [it for it in network.parameters() if it.requires_grad]
     epochs = range(steps * batch_size // len(examples) + 1)
     order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs])
     for step, chosen in enumerate(order[: steps * batch_size].view(steps, batch_size).tolist()):
-        taken = max((int(slots["step"]) for slots in islice(optimizer.state.values(), 1)), default=0)
+        taken = max((int(slots["step"]) for slots in islice(state.values(), 1)), default=0)
         schedule = min((taken + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * rate * schedule
         batch = (_augmented(examples[index], classes, augment) for index in chosen)
         inputs, labels = map(torch.cat, zip(*batch, strict=True))
         with mixed_precision(inputs.device, mixed):
             logits = main_output(network(inputs), inputs.shape[-2:])
-        optimizer.zero_grad()
         pseudo_label_loss(logits, labels, classes).backward()
-        if nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0).isfinite():
-            optimizer.step()
-    optimizer.zero_grad()
+        if nn.utils.clip_grad_norm_(weights, 1.0, foreach=True).isfinite():
+            adam_step(weights, state, LEARNING_RATE * rate * schedule, BETA2)
+        for weight in weights:
+            weight.grad = None
 
 
 def _augmented(example: Example, classes: OutputClasses, augment: Augment) -> tuple[Tensor, Tensor]:

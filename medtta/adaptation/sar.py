@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from medtta.adaptation.entropy import EntropyLoss
+from medtta.adaptation.optimizers import sgd_step
 from medtta.adaptation.tent import EntropyAdapter
 from medtta.imaging.dice import dice
 from medtta.networks.tracing import in_order_of_execution
@@ -39,8 +40,8 @@ class SARAdapter(EntropyAdapter):
             layer.requires_grad_(layer in trained)
         self.has_frozen_top = True
 
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.settings.learning_rate, MOMENTUM)
+    def descend(self) -> None:
+        sgd_step(self.unfrozen.values(), self.optimizer_state, self.settings.learning_rate, MOMENTUM)
 
     def update(self, images: Tensor) -> None:
         if self.missing_layers():

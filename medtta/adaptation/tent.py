@@ -5,6 +5,7 @@ from torch import Tensor
 
 from medtta.adaptation.adabn import AdaBNAdapter
 from medtta.adaptation.entropy import EntropyLoss
+from medtta.adaptation.optimizers import adam_step
 from medtta.devices import mixed_precision
 from medtta.settings import EntropySettings
 
@@ -22,9 +23,6 @@ class EntropyAdapter(AdaBNAdapter):
         parameters = {f"{name}.{part}": getattr(layer, part) for name, layer in named for part in ("weight", "bias")}
         self.register_parameters(parameters)
 
-    def make_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return torch.optim.Adam(parameters, self.settings.learning_rate, fused=True)
-
     def missing_layers(self) -> str:
         return "" if self.norms else "Nothing to adapt: this model shows no normalisation layers."
 
@@ -38,10 +36,13 @@ class EntropyAdapter(AdaBNAdapter):
             self.step()
 
     def step(self) -> None:
-        self.optimizer.step()
+        self.descend()
         self.steps += 1
         if self.settings.restore:
             self.restore_some()
+
+    def descend(self) -> None:
+        adam_step(self.unfrozen.values(), self.optimizer_state, self.settings.learning_rate)
 
     @torch.no_grad()
     def restore_some(self) -> None:

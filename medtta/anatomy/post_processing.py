@@ -5,7 +5,7 @@ import torch
 from skimage.morphology import remove_small_holes
 from torch import Tensor
 
-from medtta.imaging.sides import two_largest
+from medtta.imaging.sides import without_specks
 
 LARGEST_HOLE = 0.05
 """As a share of the picture. Lungs that touch at both ends enclose the mediastinum, which is no hole."""
@@ -13,9 +13,7 @@ LARGEST_HOLE = 0.05
 
 def two_lungs(mask: Tensor) -> Tensor:
     """The two largest parts of an (H, W) mask, filled."""
-    kept = np.zeros(mask.shape, bool)
-    for lung in two_largest(mask.cpu().numpy()):
-        kept |= lung
+    kept = without_specks(mask.cpu().numpy())
     filled = remove_small_holes(np.pad(kept, 1), max_size=round(LARGEST_HOLE * kept.size))[1:-1, 1:-1]
     return torch.from_numpy(filled).to(mask.device)
 

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from medtta.anatomy.completeness import unseen_parts
-from medtta.anatomy.post_processing import two_lungs
 from medtta.anatomy.view_check import View, ViewHead, pool_features
 from medtta.devices import mixed_precision
 from medtta.imaging.field_of_view import FieldOfView
@@ -22,6 +21,7 @@ from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import put_back
 from medtta.imaging.prior import threshold_prior
 from medtta.imaging.ranges import unit_range
+from medtta.imaging.sides import without_specks
 from medtta.models.identity import weights_hash
 from medtta.models.loading import WEIGHTS, Model, load_model
 from medtta.models.upright import Upright
@@ -66,7 +66,7 @@ class Findings:
     @cached_property
     def unseen_parts(self) -> list[str]:
         """What the picture doesn't show of the lungs, in words."""
-        lungs = two_lungs(self.logits[VISIBLE] > 0).numpy()
+        lungs = without_specks(self.logits[VISIBLE].numpy() > 0)
         return unseen_parts(lungs, unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy())
 
     @property
@@ -145,7 +145,7 @@ class Reference:
 def frame_of(anatomy: Tensor) -> Frame:
     """Around the lungs of the reference's (1, 2, H, W) logits."""
     step = max(min(anatomy.shape[-2:]) // FRAME_GRID, 1)
-    return Frame.around(two_lungs(anatomy[0, WHOLE, ::step, ::step] > 0))
+    return Frame.around(torch.from_numpy(without_specks(anatomy[0, WHOLE, ::step, ::step].cpu().numpy() > 0)))
 
 
 def reference_input(pictures: Tensor) -> Tensor:

@@ -32,7 +32,8 @@ class Masks:
     @property
     def uncertain(self) -> np.ndarray:
         margin = round(UNCERTAIN_LOGIT * LEVELS_PER_LOGIT)
-        return self.levels - np.uint8(128 - margin) < 2 * margin  # Levels below the band wrap round.
+        above = self.levels - np.uint8(128 - margin)  # Levels below the band wrap round.
+        return np.less(above, 2 * margin, out=above.view(bool))
 
     def _by_structure(self) -> list[np.ndarray]:
         """Together, the lung structures are exactly `lungs`."""

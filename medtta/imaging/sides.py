@@ -1,6 +1,7 @@
 """A mask as two lungs."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from scipy import ndimage
@@ -14,6 +15,11 @@ def two_largest(mask: np.ndarray) -> list[np.ndarray]:
     parts, _ = ndimage.label(mask)
     sizes = np.bincount(parts[mask], minlength=2)
     return [parts == part for part in np.argsort(-sizes)[:2] if sizes[part] > SMALLEST_LUNG * sizes.max()]
+
+
+def without_specks(mask: np.ndarray) -> np.ndarray:
+    """`two_largest`, as one mask."""
+    return reduce(np.logical_or, two_largest(mask), np.zeros_like(mask))
 
 
 def split_sides(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -29,7 +29,7 @@ def stored_values(dataset: Dataset, shrink: int = 1) -> np.ndarray:
         raise Unreadable(f"{dataset.SamplesPerPixel} samples a pixel is neither grey nor colour")
     syntax, is_grey = dataset.file_meta.TransferSyntaxUID, dataset.SamplesPerPixel == 1
     if not syntax.is_compressed or (syntax == uid.RLELossless and not is_grey):
-        values = pixel_array(dataset, index=0, correct_unused_bits=False)
+        values = pixel_array(dataset, index=0, correct_unused_bits=False, view_only=is_grey)
         return keep_stored_bits(values, dataset) if is_grey else values
 
     frame, shape = get_frame(dataset.PixelData, 0, number_of_frames=1), (dataset.Rows, dataset.Columns)

@@ -108,6 +108,8 @@ def _serve() -> None:
     for ending in (signal.SIGINT, signal.SIGTERM):  # A terminal and systemd send them to children too.
         signal.signal(ending, signal.SIG_IGN)
     warnings.simplefilter("ignore")
+    if os.name == "posix":
+        os.nice(5)  # A parent's thread that is kept from its core while it holds the GIL stops all the others.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A codec that prints must not write into the answers.
     with contextlib.suppress(EOFError):

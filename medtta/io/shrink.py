@@ -12,13 +12,11 @@ def shrunk(values: np.ndarray, factor: int) -> np.ndarray:
     """Means of blocks about `factor` wide that cover the picture exactly, as float32."""
     if factor == 1:
         return values.astype(np.float32)
-    for _ in range(2):
-        edges = np.linspace(0, len(values), len(values) // factor + 1).round().astype(int)
-        blocks = np.empty((len(edges) - 1, values.shape[1]), np.float32)
-        for block, start, end in zip(blocks, edges, edges[1:], strict=False):
-            np.add.reduce(values[start:end], axis=0, dtype=np.float32, out=block)
-        values = np.ascontiguousarray(blocks.T / np.diff(edges).astype(np.float32))
-    return values
+    down, across = (np.linspace(0, side, side // factor + 1).round().astype(int) for side in values.shape)
+    rows, ones = np.empty((len(down) - 1, values.shape[1]), np.float32), np.ones(2 * factor, np.float32)
+    for row, start, end in zip(rows, down, down[1:], strict=False):  # A few rows at a time stay in the cache.
+        np.dot(ones[: end - start], values[start:end].astype(np.float32), out=row)
+    return np.add.reduceat(rows, across[:-1], 1) / np.outer(np.diff(down), np.diff(across)).astype(np.float32)
 
 
 def recentred(reduced: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from medtta.adaptation.fine_tuning import fine_tune, make_optimizer
+from medtta.adaptation.fine_tuning import fine_tune
 from medtta.errors import MedttaError
 from medtta.models.loading import Model
 from medtta.models.programs import limits_of
@@ -32,6 +32,6 @@ def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, s
         if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
             layer.train()
     rate = PRETRAINED_RATE if any(hasattr(layer, "load_pretrained") for layer in network.modules()) else 1
-    optimizer, generator = make_optimizer(list(network.parameters())), torch.Generator().manual_seed(settings.seed)
-    fine_tune(network, optimizer, examples, model.classes, steps, rate, generator, settings.may_mix, BATCH)
+    generator = torch.Generator().manual_seed(settings.seed)
+    fine_tune(network, {}, examples, model.classes, steps, rate, generator, settings.may_mix, BATCH)
     return network.eval().requires_grad_(False)
