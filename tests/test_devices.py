@@ -1,6 +1,7 @@
 import pytest
 import torch
-from helpers import dice, mask_of
+from helpers import SMALL, dice, mask_of, write_chest
+from phantom_models import elsewhere
 
 import medtta
 
@@ -27,3 +28,21 @@ def test_batches_and_mixed_precision_give_the_plain_cpus_masks(export, tmp_path,
 def test_asking_for_a_missing_gpu_is_an_error(export, tmp_path):
     with pytest.raises(medtta.MedttaError, match="no GPU"):
         medtta.adapt(export / "dicom", tmp_path / "run", device="cuda")
+
+
+class Float32Only(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        logits = self.network(x)
+        return torch.lerp(torch.zeros(logits.shape), logits, 1)  # Autocast leaves lerp's arguments as they are.
+
+
+@pytest.mark.parametrize("config", [{"method": "tent"}, {"auto": {"steps": 32}}, {"mixed_precision": True}])
+def test_a_network_that_fails_in_bfloat16_is_adapted_in_float32(source, tmp_path, config):
+    for seed in range(2):
+        write_chest(tmp_path / f"in/{seed}", seed, elsewhere)
+    run = medtta.adapt(tmp_path / "in", tmp_path / "run", model=Float32Only(source), preprocessing=SMALL, config=config)
+    assert run.scanners[0].adapted and not run.counts["failed"]

@@ -83,6 +83,7 @@ class Engine:
         self.structures, self._channels = structures, network.first_output.shape[1]
         self.is_reference = reference.is_network(network)
         self.adapter = make_adapter(network, classes, settings, reference)
+        self.adapter.mixed = self.adapter.mixed and _runs_mixed(network, reference.device)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
@@ -224,8 +225,20 @@ class Engine:
         return self._takes_shape[image.shape]
 
 
+def _runs_mixed(network: Upright, device: torch.device) -> bool:
+    """A network that mixes tensors of its own into its features may fail under autocast."""
+    try:
+        with torch.no_grad(), mixed_precision(device):
+            network(torch.zeros(network.example_shape, device=device))
+    except (RuntimeError, TypeError):
+        return False
+    return True
+
+
 def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor) -> bool:
     """Whether this model's mask in mixed precision is its mask in full precision."""
+    if not _runs_mixed(network, example.device):
+        return False
     with torch.no_grad(), mixed_precision(example.device):
         mixed = classes.lung_logit(network(example)) > 0
     with torch.no_grad(), mixed_precision(example.device, enabled=False):
