@@ -54,7 +54,7 @@ def same(first, second):
 @pytest.mark.parametrize("classes", [1, 2, 4])
 def test_naive_tent_is_the_papers(classes):
     net, values = tiny(classes), start()
-    adapter = medtta.EntropyAdapter(net, learning_rate=1e-3, mixed=False, **NAIVE)
+    adapter = medtta.EntropyAdapter(net, learning_rate=1e-3, **NAIVE)
     optimizer = torch.optim.Adam([values], 1e-3)
     for image in pictures(3).split(1):
         optimizer.zero_grad()

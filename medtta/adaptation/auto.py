@@ -49,10 +49,12 @@ class AutoAdapter(Adapter):
     uses_reference = True
     learns_mixed = True
 
-    def __init__(self, network: nn.Module, *settings: Any, reference: Reference | None = None, **options: Any) -> None:
+    def __init__(
+        self, network: nn.Module, *settings: Any, reference: Reference | None = None, mixed: bool = True, **options: Any
+    ) -> None:
         self.reference = reference or load_reference()
         self.is_reference = self.reference.is_network(network)
-        super().__init__(network, *settings, **options)
+        super().__init__(network, *settings, mixed=mixed, **options)
 
     def prepare(self) -> None:
         self.student = nn.Identity() if self.is_reference else copy.deepcopy(self.network)

@@ -38,7 +38,7 @@ class Adapter:
         network: any 2D segmentation network. It is copied, never changed.
         settings: the method's settings; keyword arguments override them.
         classes: what the output channels mean.
-        mixed: `auto` and `tent` learn in bfloat16, where the hardware has it.
+        mixed: let `auto` or `tent` learn in bfloat16, where the hardware has it. `AutoAdapter` does by default.
 
     Example:
         >>> adapter = EntropyAdapter(network, learning_rate=1e-3)
@@ -61,7 +61,7 @@ class Adapter:
         *,
         classes: OutputClasses | None = None,
         seed: int = 0,
-        mixed: bool = True,
+        mixed: bool = False,
         **overrides: Any,
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
