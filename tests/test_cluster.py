@@ -5,13 +5,16 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 from distributed import Client
-from helpers import outputs, write_export
+from helpers import SMALL, network, outputs, write_export
 
 import medtta
+from medtta.store import journal
 
 
 @pytest.fixture
@@ -49,6 +52,45 @@ def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_
         remote = medtta.adapt(folder, tmp_path / method, method=method, scheduler=address)
         assert outputs(remote.path) == outputs(medtta.adapt(folder, tmp_path / f"local {method}", method=method).path)
     assert [worker.poll() for worker in workers] == [-9, None]
+
+
+class CutOff(BaseException):
+    """Like a worker's death, it gets past every handler."""
+
+
+@pytest.mark.parametrize("options", [{"method": "auto"}, {"method": "tent"}, {"method": "sar", "episode": "image"}])
+def test_tasks_that_are_cut_off_at_every_write_and_run_again_give_an_unbroken_run(
+    export, tmp_path, monkeypatch, options
+):
+    options = {"model": network("BatchUNet"), "preprocessing": SMALL} | options
+    unbroken = medtta.adapt(export / "dicom", tmp_path / "unbroken", **options)
+    tried, rename, line = set(), Path.replace, journal._line
+
+    def cut_off_once(write):
+        if write not in tried:
+            tried.add(write)
+            raise CutOff
+
+    def renaming(partial, path):
+        content = partial.read_bytes()
+        partial.with_name(f".{uuid.uuid4().hex}.partial").write_bytes(content)  # The dead don't clear up.
+        cut_off_once((path, content))
+        return rename(partial, path)
+
+    def as_dask_does(tasks, worker, advance):
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", renaming)
+            patch.setattr(journal, "_line", lambda record: cut_off_once(record.result.file) or line(record))
+            pending = list(tasks)
+            while pending:
+                with suppress(CutOff):
+                    pending += pending[0](worker).then
+                    del pending[0]
+
+    monkeypatch.setattr("medtta.pipeline.local.run_locally", as_dask_does)
+    run = medtta.adapt(export / "dicom", tmp_path / "run", **options)
+    assert len(tried) > 30 and run.results == unbroken.results
+    assert outputs(run.path) == outputs(unbroken.path) and not any(run.path.rglob("*.partial"))
 
 
 @pytest.mark.parametrize(("lost", "message"), [("scheduler", "scheduler was lost"), ("workers", "no worker")])

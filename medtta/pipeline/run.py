@@ -75,7 +75,10 @@ def execute_run(
             execute(plan(radiographs, done, settings), job, lambda count: progress(count, len(radiographs)))
 
             held.enter_context(tables_lock(out))
-            records = all_records(out) if len(done) < len(radiographs) else done
+            records = done
+            if len(done) < len(radiographs):
+                folder.remove_partial_files()  # Of lost workers
+                records = all_records(out)
             thresholds, lapses = thresholds_by_scanner(folder, survey.grouping.identified_by, settings, calibration)
             apply_thresholds(folder, records, {it.file: thresholds[it.scanner] for it in radiographs})
             RetiredResults(out).clear_replaced(records)

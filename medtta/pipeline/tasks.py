@@ -92,6 +92,7 @@ def run_stream(todo: Sequence[Entry], worker: Worker) -> Done:
     engine.seen = dict.fromkeys(learned - engine.seen.keys()) | engine.seen  # A state keeps only the latest.
 
     def records() -> Iterator[Record]:
+        yield from journal.carried_by_state()  # A lost worker may not have appended it, and the next state drops it.
         for item in worker.read([entry for entry in todo if entry.file not in finished]):
             used = engine.learn([item.case] if isinstance(item, Opened) else [])
             (record,) = worker.finish([item])

@@ -72,10 +72,13 @@ class Journal:
     def state_file(self) -> Path:
         return self.folder / "state.safetensors"
 
+    def carried_by_state(self) -> list[Record]:
+        """An online method's state carries the record of its last picture, so that the two are saved as one."""
+        last = self.state_file.exists() and read_description(self.state_file).progress.get("record")
+        return [Record.from_json(last)] if last else []
+
     def records(self) -> Iterator[Record]:
-        # An online method's state carries the record of its last picture, so that the two are saved as one.
-        if self.state_file.exists() and (last := read_description(self.state_file).progress.get("record")):
-            yield Record.from_json(last)
+        yield from self.carried_by_state()
         for path in self.folder.glob("*.jsonl"):
             with path.open() as lines:
                 yield from (Record.from_json(json.loads(line)) for line in lines if line.endswith("}\n"))

@@ -121,7 +121,14 @@ class RunFolder:
         versions = {"medtta": __version__, "python": platform.python_version()} | {it: version(it) for it in _LIBRARIES}
         self.description |= {"input": str(root), "versions": versions, "ended": None} | more
         write_atomically(self.path / "run.json", json.dumps(self.description, indent=2), durable=True)
-        self._remove_partial_files()
+        self.remove_partial_files()
+
+    def remove_partial_files(self) -> None:
+        """What a killed process was writing."""
+        name = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
+        for pattern in (name, *(f"{folder}/**/{name}" for folder in (*OUTPUT_FOLDERS, CORRECTED, RECEIVED, "work"))):
+            for path in self.path.glob(pattern):
+                path.unlink()
 
     def keep_only(self, records: Iterable[Record]) -> None:
         by_journal: dict[Journal, list[Record]] = defaultdict(list, {it: [] for it in Journal.all_of(self.path)})
@@ -146,12 +153,6 @@ class RunFolder:
         for journal in Journal.all_of(self.path):
             if journal.state_file.exists():
                 set_aside(self.path, journal.state_file.relative_to(self.path).as_posix())
-
-    def _remove_partial_files(self) -> None:
-        name = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
-        for pattern in (name, *(f"{folder}/**/{name}" for folder in (*OUTPUT_FOLDERS, CORRECTED, RECEIVED, "work"))):
-            for path in self.path.glob(pattern):
-                path.unlink()
 
 
 def _is_there(record: Record, entry: Entry | None) -> bool:
