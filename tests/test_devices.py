@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import SMALL, dice, mask_of, write_chest
+from helpers import SMALL, dice, mask_of, pictures, write_chest
 from phantom_models import elsewhere
 
 import medtta
@@ -46,3 +46,10 @@ def test_a_network_that_fails_in_bfloat16_is_adapted_in_float32(source, tmp_path
         write_chest(tmp_path / f"in/{seed}", seed, elsewhere)
     run = medtta.adapt(tmp_path / "in", tmp_path / "run", model=Float32Only(source), preprocessing=SMALL, config=config)
     assert run.scanners[0].adapted and not run.counts["failed"]
+
+
+@pytest.mark.parametrize(("adapter", "options"), [(medtta.AutoAdapter, {"steps": 32}), (medtta.EntropyAdapter, {})])
+def test_an_adapter_alone_does_so_too(source, adapter, options):
+    images = torch.stack([SMALL(elsewhere(it.numpy())) for it in pictures(2)])
+    mixed, full = (adapter(Float32Only(source), mixed=it, **options) for it in (True, False))
+    assert torch.equal(mixed(images), full(images)) and mixed.steps

@@ -104,7 +104,8 @@ class AutoAdapter(Adapter):
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
-        fine_tune(self.student, self.optimizer_state, examples, self.classes, steps, rate, self.generator(), self.mixed)
+        mixed = self.is_mixed(pictures[0][0])
+        fine_tune(self.student, self.optimizer_state, examples, self.classes, steps, rate, self.generator(), mixed)
         self.steps += steps
         self.progress.add_(_pace(len(pictures))).clamp_(max=1)
         self.monitor.note_fitted(self._agreements(pictures[:CHECKED]))

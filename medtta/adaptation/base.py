@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from medtta.adaptation.optimizers import OptimizerState
+from medtta.devices import mixed_precision
 from medtta.models.frozen import frozen_copy
 from medtta.models.outputs import OutputClasses, main_output, plain
 from medtta.settings.section import Section
@@ -65,7 +66,8 @@ class Adapter:
         **overrides: Any,
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
-        self.classes, self.seed, self.mixed = classes or OutputClasses(), seed, mixed and self.learns_mixed
+        self.classes, self.seed = classes or OutputClasses(), seed
+        self._is_mixed: bool | None = None if mixed and self.learns_mixed else False
         self.optimizer_state: OptimizerState = {}
         self._live: State = {}
         self._start: State = {}
@@ -98,6 +100,20 @@ class Adapter:
     def pseudo_labels(self, image: Tensor, anatomy: Anatomy = ()) -> Tensor:
         """The class probabilities that a plain copy of the network should learn for a batch of one."""
         return self.classes.probabilities(self.predict(image, anatomy))
+
+    @torch.no_grad()
+    def is_mixed(self, images: Tensor) -> bool:
+        """Whether it learns in bfloat16. A network that adds tensors of its own to its features may fail in it."""
+        if self._is_mixed is None:
+            try:
+                with mixed_precision(images.device):
+                    self.forward(images[:1])
+                self._is_mixed = True
+            except (RuntimeError, TypeError):
+                with mixed_precision(images.device, enabled=False):
+                    self.forward(images[:1])  # A picture that it can't take at all must not decide for the others.
+                self._is_mixed = False
+        return self._is_mixed
 
     @property
     def wants_more(self) -> bool:

@@ -29,7 +29,7 @@ class EntropyAdapter(AdaBNAdapter):
     def update(self, images: Tensor) -> None:
         if self.missing_layers():
             return
-        with self.averaging(images), mixed_precision(images.device, self.mixed):
+        with mixed_precision(images.device, self.is_mixed(images)), self.averaging(images):
             logits = self.forward(images)
         loss = EntropyLoss(images, self.classes, self.settings)(logits)
         if loss is not None and self.gradients(loss):

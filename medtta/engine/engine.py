@@ -83,7 +83,6 @@ class Engine:
         self.structures, self._channels = structures, network.first_output.shape[1]
         self.is_reference = reference.is_network(network)
         self.adapter = make_adapter(network, classes, settings, reference)
-        self.adapter.mixed = self.adapter.mixed and _runs_mixed(network, reference.device)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
@@ -147,7 +146,7 @@ class Engine:
     def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
         """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
         try:
-            has_learned_mixed = self.adapter.mixed and bool(self.adapter.steps)
+            has_learned_mixed = bool(self.adapter.steps) and self.adapter.is_mixed(cases[0].image[None])
             with mixed_precision(cases[0].image.device, self.mixed or has_learned_mixed):
                 return self._predict_at_once(cases, with_source)
         except (RuntimeError, MemoryError) as error:
@@ -225,22 +224,14 @@ class Engine:
         return self._takes_shape[image.shape]
 
 
-def _runs_mixed(network: Upright, device: torch.device) -> bool:
-    """A network that mixes tensors of its own into its features may fail under autocast."""
+@torch.no_grad()
+def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor) -> bool:
+    """Whether this model runs in mixed precision, and its mask there is its mask in full precision."""
     try:
-        with torch.no_grad(), mixed_precision(device):
-            network(torch.zeros(network.example_shape, device=device))
+        with mixed_precision(example.device):
+            mixed = classes.lung_logit(network(example)) > 0
     except (RuntimeError, TypeError):
         return False
-    return True
-
-
-def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor) -> bool:
-    """Whether this model's mask in mixed precision is its mask in full precision."""
-    if not _runs_mixed(network, example.device):
-        return False
-    with torch.no_grad(), mixed_precision(example.device):
-        mixed = classes.lung_logit(network(example)) > 0
-    with torch.no_grad(), mixed_precision(example.device, enabled=False):
+    with mixed_precision(example.device, enabled=False):
         full = classes.lung_logit(network(example)) > 0
     return bool((mixed != full).sum() <= 0.002 * full.sum())

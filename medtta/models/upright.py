@@ -22,7 +22,7 @@ class Upright(nn.Module):
         super().__init__()
         self.network, self.turn, self.windows = network.eval(), turn, windows
         self.requires_grad_(False)
-        self.gives_probabilities, self.example_shape = False, example.shape
+        self.gives_probabilities = False
         with torch.no_grad():
             try:
                 self.first_output = self._laid_out(torch.channels_last)(example)
