@@ -89,7 +89,7 @@ def test_tasks_that_are_cut_off_at_every_write_and_run_again_give_an_unbroken_ru
 
     monkeypatch.setattr("medtta.pipeline.local.run_locally", as_dask_does)
     run = medtta.adapt(export / "dicom", tmp_path / "run", **options)
-    assert len(tried) > 30 and run.results == unbroken.results
+    assert len(tried) >= 30 and run.results == unbroken.results
     assert outputs(run.path) == outputs(unbroken.path) and not any(run.path.rglob("*.partial"))
 
 

@@ -9,6 +9,8 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pydicom
@@ -17,7 +19,7 @@ from helpers import by_file, outputs, write_chest, write_export
 from PIL import Image
 
 import medtta
-from medtta.store import own_files
+from medtta.store import journal, own_files
 from medtta.store.folders import claim_folder
 
 
@@ -204,6 +206,7 @@ def test_results_return_with_their_files_and_a_run_that_lost_most_is_refused(exp
     originals = {path: path.read_bytes() for path in sorted(folder.glob("*.dcm"))}
     medtta.adapt(folder, out, method="none")
     (out / "masks/A0.dcm.png").write_bytes(b"corrected")
+    shutil.copytree(out / "masks", out / "abstained", ignore=shutil.ignore_patterns("B*"))
     before = outputs(out)
 
     def restore():
@@ -250,6 +253,23 @@ def test_a_new_threshold_moves_the_masks_without_segmenting_again(export, tmp_pa
     again = medtta.adapt(export / "dicom", tmp_path / "run", **options)
     assert before.items() <= outputs(again.path).items() and not list(again.path.glob("abstained*/*"))
     assert again.notes == [] and not (again.path / "removed").exists()
+
+
+@pytest.mark.parametrize("earlier", [None, 0.99])
+def test_a_kill_and_then_a_higher_threshold_leave_no_abstained_mask_in_masks(export, tmp_path, monkeypatch, earlier):
+    def killed(record):
+        raise KeyboardInterrupt
+
+    adapt = partial(medtta.adapt, export / "dicom", tmp_path / "run", method="none", state=tmp_path / "state")
+    if earlier:
+        adapt(min_confidence=earlier)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(journal.Journal, "appending", lambda _: nullcontext(killed))
+        adapt()
+    assert any(tmp_path.glob("run/masks/*"))
+    (tmp_path / f"state/.{'0' * 32}.partial").touch()
+    assert adapt(min_confidence=0.99).counts["abstained"] == 6
+    assert not any(tmp_path.glob("run/masks/*")) and not any(tmp_path.rglob("*.partial"))
 
 
 def test_a_path_too_long_for_the_system_costs_one_row(export, tmp_path, monkeypatch):

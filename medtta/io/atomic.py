@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,3 +27,11 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = False)
             os.close(folder)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path, subfolders: Iterable[str]) -> None:
+    """What a killed process was writing. No other may be writing there now."""
+    name = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
+    for pattern in (name, *(f"{subfolder}/**/{name}" for subfolder in subfolders)):
+        for path in folder.glob(pattern):
+            path.unlink()

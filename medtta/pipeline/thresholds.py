@@ -53,7 +53,7 @@ def apply_thresholds(folder: RunFolder, records: dict[str, Record], wanted: Mapp
     changing = [record for record in differing if _is_movable(folder, record)]
     if not changing:
         return
-    retired = RetiredResults(folder.path).add(changing)
+    retired = RetiredResults(folder.path).add(changing, changes_verdict=True)
     for record in changing:
         del records[record.result.file]
     folder.keep_only(records.values())

@@ -23,7 +23,7 @@ from medtta.pipeline.scan import left_out, result_for
 from medtta.pipeline.segmenter import Segmenter
 from medtta.settings import Settings
 from medtta.store.journal import Record
-from medtta.store.own_files import write_own
+from medtta.store.own_files import set_aside_counterpart, write_own
 
 GPU_BATCH = 16
 # Windows reports a path that is too long as missing, and a name that it forbids as invalid.
@@ -103,6 +103,8 @@ class Worker(Segmenter):
                 entry, Unreadable(f"its mask can't be put in the chosen format ({type(error).__name__})")
             )
         try:
+            for name in outputs.files:
+                set_aside_counterpart(self.job.run, name)
             # The mask goes last.
             written = {name: write_own(self.job.run, name, it) for name, it in reversed(outputs.files.items())}
         except OSError as error:

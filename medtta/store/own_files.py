@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from medtta.io.atomic import write_atomically
 from medtta.io.sources import checksum
+from medtta.store.layout import moved
 
 SET_ASIDE = "set_aside"
 LEDGER = ".medtta.written"
@@ -40,6 +41,13 @@ def move(folder: Path, name: str, new_name: str) -> None:
 
 def set_aside(folder: Path, name: str, as_name: str | None = None) -> None:
     move(folder, name, unused_name(folder, f"{SET_ASIDE}/{as_name or name}"))
+
+
+def set_aside_counterpart(run: Path, name: str) -> None:
+    """An output under the other verdict, as a killed run or a person leaves one, must not stand beside `name`."""
+    for other in {moved(name, True), moved(name, False)} - {name}:
+        if size_of(run / other) is not None:
+            set_aside(run, other)
 
 
 def write_own(folder: Path, name: str, content: bytes, earlier: str = "", *, durable: bool = False) -> str:

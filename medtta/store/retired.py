@@ -7,7 +7,7 @@ from pathlib import Path
 
 from medtta.io.atomic import write_atomically
 from medtta.store.journal import Record
-from medtta.store.own_files import is_unchanged, move, set_aside, size_of, unused_name
+from medtta.store.own_files import is_unchanged, move, set_aside, set_aside_counterpart, size_of, unused_name
 
 REMOVED = "removed"
 
@@ -17,6 +17,8 @@ class Retired:
     record: Record
     places: dict[str, str]
     """Where each of its outputs lies now."""
+    changes_verdict: bool = False
+    """Its outputs are being copied to the other verdict's folders."""
 
 
 class RetiredResults:
@@ -25,14 +27,14 @@ class RetiredResults:
     def __init__(self, run: Path) -> None:
         self.run, self.path = run, run / "work" / "retired.json"
         stored = json.loads(self.path.read_bytes()) if self.path.exists() else []
-        self.items = [Retired(Record.from_json(item["record"]), item["places"]) for item in stored]
+        self.items = [Retired(**item | {"record": Record.from_json(item["record"])}) for item in stored]
 
     def __iter__(self) -> Iterator[Retired]:
         return iter(self.items)
 
-    def add(self, records: Iterable[Record]) -> list[Retired]:
+    def add(self, records: Iterable[Record], changes_verdict: bool = False) -> list[Retired]:
         known = {_key(item.record): item for item in self.items}
-        added = [known.get(_key(record)) or self._plan(record) for record in records if record.outputs]
+        added = [known.get(_key(it)) or Retired(it, self._places(it), changes_verdict) for it in records if it.outputs]
         self._save([*(known | {_key(item.record): item for item in added}).values()])
         for item in added:
             for name, place in item.places.items():
@@ -44,7 +46,11 @@ class RetiredResults:
         """Its outputs only. Once the journal has its record again, `forget` it."""
         for name, place in item.places.items():
             if size_of(self.run / place) is not None:
-                if size_of(self.run / name) is not None:
+                if item.changes_verdict:
+                    set_aside_counterpart(self.run, name)
+                if is_unchanged(self.run / name, item.record.outputs[name]):
+                    (self.run / name).unlink()
+                elif size_of(self.run / name) is not None:
                     set_aside(self.run, name)
                 move(self.run, place, name)
 
@@ -66,8 +72,8 @@ class RetiredResults:
             if not any(folder.iterdir()):
                 folder.rmdir()
 
-    def _plan(self, record: Record) -> Retired:
-        return Retired(record, {name: unused_name(self.run, f"{REMOVED}/{name}") for name in record.outputs})
+    def _places(self, record: Record) -> dict[str, str]:
+        return {name: unused_name(self.run, f"{REMOVED}/{name}") for name in record.outputs}
 
     def _save(self, items: list[Retired]) -> None:
         if items != self.items:

@@ -12,7 +12,7 @@ from typing import Any
 
 from medtta import __version__
 from medtta.errors import MedttaError, Unreadable
-from medtta.io.atomic import PARTIAL_SUFFIX, write_atomically
+from medtta.io.atomic import remove_partial_files, write_atomically
 from medtta.io.inventory import Entry
 from medtta.io.sources import checksum, read_source
 from medtta.io.text import now
@@ -124,11 +124,7 @@ class RunFolder:
         self.remove_partial_files()
 
     def remove_partial_files(self) -> None:
-        """What a killed process was writing."""
-        name = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
-        for pattern in (name, *(f"{folder}/**/{name}" for folder in (*OUTPUT_FOLDERS, CORRECTED, RECEIVED, "work"))):
-            for path in self.path.glob(pattern):
-                path.unlink()
+        remove_partial_files(self.path, [*OUTPUT_FOLDERS, CORRECTED, RECEIVED, "work"])
 
     def keep_only(self, records: Iterable[Record]) -> None:
         by_journal: dict[Journal, list[Record]] = defaultdict(list, {it: [] for it in Journal.all_of(self.path)})

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from medtta.errors import MedttaError
-from medtta.io.atomic import write_atomically
+from medtta.io.atomic import remove_partial_files, write_atomically
 from medtta.io.text import digest, slug
 from medtta.store.folders import claim_folder, read_marker
 from medtta.store.migrations import FORMAT, KnownModel, check_format, is_replaced_by, is_same_model
@@ -64,6 +64,7 @@ class StateFolder:
     def bind(self, model: KnownModel, method: str) -> list[str]:
         """Tie the folder to a model and method, bringing it to today's format. Returns notes."""
         self.check(model, method)
+        remove_partial_files(self.path, ["scanners"])
         held, notes = self.description(), []
         if held["format_version"] < FORMAT and not (self.path / FORMAT_1_COPY).exists():
             self._copy_to(self.path / FORMAT_1_COPY)
