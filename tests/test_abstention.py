@@ -99,10 +99,10 @@ def test_a_costophrenic_tip_at_the_edge_is_no_reason_to_flag(tmp_path):
     assert medtta.adapt(tmp_path / "tip", tmp_path / "run").results[0].status == "accepted"
 
 
-def test_a_chest_wall_just_inside_the_edge_is_no_reason_to_flag(tmp_path):
-    outermost = np.flatnonzero(chest(1, SHAPE)[1].any(0))[0]
-    write_chest(tmp_path / "close", 1, lambda it: it[:, outermost - 1 :])
-    assert medtta.adapt(tmp_path / "close", tmp_path / "run").results[0].status == "accepted"
+@pytest.mark.parametrize("lost", [-2, 2])
+def test_an_edge_that_just_misses_or_grazes_a_lung_is_no_reason_to_flag(lost):
+    picture, lungs = chest(1, (320, 256))
+    assert medtta.segment(picture[:, np.flatnonzero(lungs.any(0))[0] + lost :]).accepted
 
 
 def test_other_views_go_last_and_dont_count_against_their_scanner(tmp_path):
