@@ -8,7 +8,7 @@ from pathlib import Path
 from medtta.io.atomic import write_atomically
 from medtta.io.text import digest
 from medtta.store.layout import BEFORE_REVIEW
-from medtta.store.own_files import is_unchanged, move, set_aside, size_of
+from medtta.store.own_files import move, remove_own, set_aside, size_of
 
 _FOLDER = "work/applied"
 
@@ -46,10 +46,7 @@ class Applied:
             return self
         replace(self, decision="").save(run)
         for name, written in self.written.items():
-            if is_unchanged(run / name, written):
-                (run / name).unlink()
-            elif size_of(run / name) is not None:
-                set_aside(run, name)
+            remove_own(run, name, written)
         return replace(self, decision="", written={}).save(run)
 
     def with_moved(self, run: Path, names: list[str]) -> "Applied":

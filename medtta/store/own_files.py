@@ -50,6 +50,14 @@ def set_aside_counterpart(run: Path, name: str) -> None:
             set_aside(run, other)
 
 
+def remove_own(folder: Path, name: str, written: str) -> None:
+    """Delete a file that still has the checksum `written`, and set aside anything else of its name."""
+    if is_unchanged(folder / name, written):
+        (folder / name).unlink()
+    elif size_of(folder / name) is not None:
+        set_aside(folder, name)
+
+
 def write_own(folder: Path, name: str, content: bytes, earlier: str = "", *, durable: bool = False) -> str:
     """Write a file, first setting aside whatever is there unless it has the `earlier` checksum. Returns the new one."""
     path, written = folder / name, checksum(content)

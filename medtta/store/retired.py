@@ -7,7 +7,15 @@ from pathlib import Path
 
 from medtta.io.atomic import write_atomically
 from medtta.store.journal import Record
-from medtta.store.own_files import is_unchanged, move, set_aside, set_aside_counterpart, size_of, unused_name
+from medtta.store.own_files import (
+    is_unchanged,
+    move,
+    remove_own,
+    set_aside,
+    set_aside_counterpart,
+    size_of,
+    unused_name,
+)
 
 REMOVED = "removed"
 
@@ -48,10 +56,7 @@ class RetiredResults:
             if size_of(self.run / place) is not None:
                 if item.changes_verdict:
                     set_aside_counterpart(self.run, name)
-                if is_unchanged(self.run / name, item.record.outputs[name]):
-                    (self.run / name).unlink()
-                elif size_of(self.run / name) is not None:
-                    set_aside(self.run, name)
+                remove_own(self.run, name, item.record.outputs[name])
                 move(self.run, place, name)
 
     def forget(self, items: Iterable[Retired]) -> None:
