@@ -29,7 +29,7 @@ def scores(model: Any, config: Any, sites: list) -> list[float]:
     found = []
     for images, lungs, scored in sites:
         adapter = make_adapter(model.network, model.classes, medtta.Settings.load(config), load_reference())
-        masks = (model.classes.lung_logit(adapter(image)) > 0 for image in images.split(1))
+        masks = (model.classes.mask_logit(adapter(image)) > 0 for image in images.split(1))
         found.append(
             float(
                 np.mean(

@@ -17,7 +17,7 @@ from medtta.models.loading import Model
 
 def variants(model: Model, images: Tensor) -> Iterator[tuple[str, list[Tensor]]]:
     """Each variant's (1, 1, H, W) lung logits."""
-    lung_logit, pictures = model.classes.lung_logit, images.split(1)
+    lung_logit, pictures = model.classes.mask_logit, images.split(1)
     auto = medtta.AutoAdapter(model.network, classes=model.classes)
     anatomy = torch.stack([auto.examine(image) for image in images])
 

@@ -1,4 +1,4 @@
-"""Fit the weights in medtta/abstention/confidence.py, which give the reference's own error. Hannover is held out."""
+"""Fit the weights in medtta.anatomy.lung_confidence.py, which give the reference's own error. Hannover is held out."""
 
 import numpy as np
 import torch
@@ -6,8 +6,8 @@ from common import SITES, Bench, row
 from scipy.optimize import nnls
 from torch.nn import functional as F
 
-from medtta.abstention.confidence import Weights
-from medtta.abstention.evidence import gather_evidence
+from medtta.anatomy.lung_confidence import Weights
+from medtta.anatomy.lung_evidence import gather_evidence
 from medtta.anatomy.post_processing import post_process
 from medtta.anatomy.reference import VISIBLE, load_reference
 from medtta.evaluation.measures import normalised_aurc

@@ -52,7 +52,7 @@ if __name__ == "__main__":
                 adapter.reset()
                 adapter.fit(image[0] for _, (image, _) in zip(range(32), stream(site, seed), strict=False))
             for image, labels in stream(site, seed):
-                mask = model.classes.lung_logit(adapter(image) if adapter.online else adapter.predict(image)) > 0
+                mask = model.classes.mask_logit(adapter(image) if adapter.online else adapter.predict(image)) > 0
                 if labels is not None:
                     scores.append(dice(mask & labels[:, 1:], labels[:, :1] & labels[:, 1:]).item())
         row(name, method, *np.reshape(scores, (len(FIRST_THREE), 3, -1)).mean(2)[:, ::2].ravel(), np.mean(scores))

@@ -1,4 +1,4 @@
-"""Adapt a lung segmentation model to a new hospital's scanners, without labels."""
+"""Adapt a chest X-ray segmentation model to a new hospital's scanners, without labels."""
 
 import lazy_loader
 

@@ -1,5 +1,6 @@
 from .adaptation.adabn import AdaBNAdapter as AdaBNAdapter
 from .adaptation.auto import AutoAdapter as AutoAdapter
+from .adaptation.input import InputAdapter as InputAdapter
 from .adaptation.itta import ITTAAdapter as ITTAAdapter
 from .adaptation.sar import SARAdapter as SARAdapter
 from .adaptation.tent import EntropyAdapter as EntropyAdapter

@@ -108,17 +108,21 @@ def test_the_area_behind_the_heart_stays_as_the_model_has_it(anatomy):
 
 
 @pytest.mark.parametrize(
-    "other",
-    [lambda images: images > 0.7, lambda images: (torch.arange(64)[:, None] > 54) & (images > 0.3)],
-    ids=["known by its look", "known by its place in the picture, which framing changes"],
+    ("other", "gamma", "least"),
+    [
+        (lambda images: images > 0.7, 1.3, 0.7),
+        (lambda images: (torch.arange(64)[:, None] > 54) & (images > 0.3), 1.3, 0.7),
+        (lambda images: (torch.arange(64)[:, None] > 50) & (images > 0.6), 1.6, 0),
+    ],
+    ids=["known by its look", "known by its place in the picture, which framing changes", "known by both"],
 )
-def test_a_class_that_the_reference_doesnt_know_survives(anatomy, other):
+def test_a_class_that_the_reference_doesnt_know_survives(anatomy, other, gamma, least):
     net = trained(lambda images, lungs: torch.where(lungs, 1, 2 * other(images)), classes=3)
-    images, truth = IMAGES**1.3, (other(IMAGES) & ~LUNGS)[UNSEEN]
+    images, truth = IMAGES**gamma, (other(IMAGES) & ~LUNGS)[UNSEEN]
     adapter = fitted(net, images[SEEN], anatomy[SEEN], classes=medtta.load_model(net, preprocessing=SMALL).classes)
     before, after = net(images[UNSEEN]), adapter.predict(images[UNSEEN], anatomy[UNSEEN])
     assert adapter.steps and score(after) > score(before)
-    assert score(after, truth, label=2) > score(before, truth, label=2) - 0.01 > 0.7
+    assert score(after, truth, label=2) > score(before, truth, label=2) - 0.01 > least
 
 
 def test_a_model_of_something_else_is_never_forced_into_two_lungs(anatomy):
@@ -165,7 +169,7 @@ def test_the_command_line_and_the_plugin_agree_and_share_a_state(source, tmp_pat
     (stated,) = run.scanners
     assert after > before + 0.1
     assert stated.expected_dice_before == pytest.approx(unadapted.scanners[0].expected_dice_after, abs=0.003)
-    assert stated.expected_dice_after - stated.expected_dice_before == pytest.approx(after - before, abs=0.05)
+    assert stated.expected_dice_after - stated.expected_dice_before == pytest.approx(after - before, abs=0.03)
 
     steps = T.Compose([medtta.LoadRadiograph(), SMALL])
     batches = list(DataLoader(Dataset(sorted((tmp_path / "ward").iterdir()), steps), batch_size=6))

@@ -230,8 +230,8 @@ def test_unnamed_channels_are_told_apart_or_refused(tmp_path):
     with pytest.raises(medtta.MedttaError, match=r"can't tell which.*lung_channels"):
         medtta.load_model(Bright(lambda it: stacked(0 * it, it, it - 1, it - 2)), preprocessing=SMALL)
     metadata = {"network_data_format": {"outputs": {"pred": {"channel_def": {"0": "background", "1": "heart"}}}}}
-    with pytest.raises(medtta.MedttaError, match="segments heart"):
-        medtta.load_model(write_bundle(tmp_path, config(), unet().state_dict(), metadata))
+    heart_alone = medtta.load_model(write_bundle(tmp_path, config(), unet().state_dict(), metadata))
+    assert [it.name for it in heart_alone.structures] == ["heart"] and not heart_alone.classes.has_lungs
 
 
 def test_the_hash_follows_the_steps_arguments():

@@ -17,7 +17,7 @@ def test_the_demo_flags_the_odd_studies_and_scores_the_rest(cli, tmp_path):
     flagged = {row["file"] for row in rows(tmp_path / "demo_run/flagged.csv")}
     assert flagged == {"mobile/odd/blank.dcm", "mobile/odd/cut_off.dcm", "plate/odd/limb.dcm", "room/odd/white_out.dcm"}
     plate = next(it for it in medtta.open_run(tmp_path / "demo_run").scanners if "Plate" in it.scanner)
-    assert plate.expected_dice_after > plate.expected_dice_before + 0.015
+    assert plate.expected_dice_after > plate.expected_dice_before + 0.03
     assert [float(row["dice_accepted"]) > 0.92 for row in rows(tmp_path / "demo_run/evaluation.csv")] == [True] * 4
 
 

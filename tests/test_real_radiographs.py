@@ -56,3 +56,35 @@ def test_real_slices_and_other_parts_are_never_accepted(shared, tmp_path):
     for path in shared.glob("not_frontal/[clm]*0[0-5].jpg"):
         shutil.copy(path, tmp_path / "in")
     assert medtta.adapt(tmp_path / "in", tmp_path / "run").counts["abstained"] == 24
+
+
+@pytest.mark.parametrize(
+    ("model", "site", "least"),
+    [
+        ("stock_clavicles_softmax", "jsrt", {"heart": 0.93, "clavicles": 0.85}),
+        ("stock_clavicles_softmax", "jsrt_bedside", {"heart": 0.9, "clavicles": 0.8}),
+        ("stock_no_lungs", "jsrt_flat", {"clavicles": 0.75}),
+        ("stock_infection", "infection", {"infection": 0.55}),
+    ],
+)
+def test_no_class_of_a_stock_model_falls_under_none(shared, tmp_path, model, site, least):
+    (tmp_path / "in").mkdir()
+    for path in sorted((shared / "sites" / site).glob("images/*"))[::7]:
+        shutil.copy(path, tmp_path / "in")
+    for name in least:
+        shutil.copytree(shared / "sites" / site / name, tmp_path / "labels" / name)
+    before, after = (
+        medtta.adapt(tmp_path / "in", tmp_path / it, model=shared / "models" / model, method=it)
+        for it in ("none", "auto")
+    )
+    before, after = (medtta.evaluate(it.path, labels=tmp_path / "labels").overall.classes for it in (before, after))
+    assert all(after[name] > max(before[name] - 0.005, least[name]) for name in least), (before, after)
+
+
+def test_a_slight_trim_is_noted_and_a_real_cut_is_flagged(shared):
+    path = sorted((shared / "sites/shenzhen_test").glob("images/*"))[0]
+    picture = np.asarray(Image.open(path).convert("L"))
+    left, right = np.flatnonzero(medtta.segment(picture).mask.any(0))[[0, -1]]
+    trimmed, cut = (medtta.segment(picture[:, left + (right - left) // part :]) for part in (16, 5))
+    assert trimmed.accepted and "slightly trims the outer side of the right lung" in trimmed.note
+    assert not cut.accepted and "cuts off the outer side of the right lung" in cut.reason

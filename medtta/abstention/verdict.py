@@ -1,71 +1,84 @@
-"""From evidence to a confidence, a verdict and its reason."""
+"""From each class's assessment to a confidence, a verdict and its reason."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from medtta.abstention.confidence import expected_dice
-from medtta.abstention.evidence import Evidence, gather_evidence
-from medtta.abstention.reasons import doubts, implausibilities
-from medtta.anatomy.reference import Findings
+from medtta.anatomy.assessment import Assessed, Assessment
+from medtta.anatomy.lung_evidence import on_grid
+from medtta.imaging.entropy import UNCERTAIN_LOGIT, entropy_of_logit
+from medtta.settings import MIN_CONFIDENCE
 
 IMPLAUSIBLE = 0.5
 """The most confidence that a mask can have once it is ruled out. It lies under every threshold that can be set."""
-CLEAR = 0.925
-"""A mask that reaches this against the reference's first view alone needs no second."""
-OWN_MASK = 0.005
-"""A mask that differs less than this from that view may be the reference's own, and so is no second opinion."""
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Trust:
+    """In one class."""
+
+    confidence: float
+    doubts: str
+    """What speaks against its mask, whatever the threshold."""
+
+
+@dataclass(frozen=True)
+class Decision:
     accepted: bool
     confidence: float
-    """The Dice to expect, or less for a mask that is ruled out."""
+    """The lowest of the classes that are needed."""
     reason: str
+    reasons: dict[str, str]
+    """For every class. Empty where it is trusted."""
+
+
+@dataclass(frozen=True)
+class Verdict(Decision):
+    classes: dict[str, Trust]
     mean_entropy: float
     reliable_ratio: float
-    doubts: str
-    """What speaks against the mask, whatever the threshold."""
-    expected_dice: float
-    convention: int
-    """The channel of `findings` that the mask was held against."""
-    findings: Findings = field(repr=False, compare=False)
-    """Of the views that it took."""
+    assessed: Assessed = field(repr=False, compare=False)
 
 
-def judge(lung_logit: Tensor, findings: Findings, threshold: float, is_own: bool = False) -> Verdict:
-    """On a (1, H, W) logit that covers the upright picture. `is_own`: it is known to be the reference's."""
-    evidence, findings = _enough_evidence(lung_logit, findings, is_own)
-    expected = _expected(evidence, findings)
-    faults = [findings.refusal] if findings.refusal else [*findings.unseen_parts, *implausibilities(evidence)]
-    confidence, against = min(expected, IMPLAUSIBLE) if faults else expected, "; ".join(faults or doubts(evidence))
-    accepted = confidence >= threshold
-    reason = "" if accepted else reason_for(against, confidence, threshold)
-    entropies = evidence.mean_entropy, evidence.reliable_ratio
-    return Verdict(accepted, confidence, reason, *entropies, against, expected, evidence.convention, findings)
+def judge(assessed: Assessed, mask_logit: Tensor, threshold: float, needed: Collection[str] = ()) -> Verdict:
+    """`needed` are the classes that must be trusted; by default all."""
+    classes = {name: _trust(it) for name, it in assessed.classes.items()}
+    logit = on_grid(mask_logit)[0]
+    return Verdict(
+        **vars(decide(classes, threshold, needed)),
+        classes=classes,
+        mean_entropy=float(entropy_of_logit(logit).mean()),
+        reliable_ratio=float((logit.abs() >= UNCERTAIN_LOGIT).float().mean()),
+        assessed=assessed,
+    )
 
 
-def expected_dice_of(lung_logit: Tensor, findings: Findings) -> float:
-    return _expected(gather_evidence(lung_logit, findings), findings)
+def decide(classes: Mapping[str, Trust], threshold: float, needed: Collection[str] = ()) -> Decision:
+    """A picture is accepted if each class that is needed reaches the threshold."""
+    is_named = list(classes) != ["lung"]
+    reasons = {
+        name: _reason(it, threshold, name if is_named else "") if it.confidence < threshold else ""
+        for name, it in classes.items()
+    }
+    needed = sorted(needed or classes, key=lambda name: classes[name].confidence)
+    parts = dict.fromkeys(part for name in needed for part in reasons[name].split("; ") if part)
+    return Decision(not parts, classes[needed[0]].confidence, "; ".join(parts), reasons)
 
 
-def _enough_evidence(lung_logit: Tensor, findings: Findings, is_own: bool) -> tuple[Evidence, Findings]:
-    if not is_own:
-        evidence = gather_evidence(lung_logit, glance := findings.at_a_glance)
-        if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.unseen_parts:
-            return evidence, glance
-    return gather_evidence(lung_logit, findings), findings
-
-
-def _expected(evidence: Evidence, findings: Findings) -> float:
-    return 0.0 if findings.refusal else round(expected_dice(evidence), 6)
-
-
-def reason_for(doubts: str, confidence: float, threshold: float) -> str:
+def _reason(trust: Trust, threshold: float, name: str) -> str:
     """Of an abstained mask. The figure is rounded down, so that it reads as under the threshold."""
-    if confidence in (0, IMPLAUSIBLE) or confidence >= threshold:
-        return doubts or "abstained on at an earlier threshold"
-    figure = f"expected Dice {math.floor(round(1000 * confidence, 6)) / 1000:.3f} is under {threshold:g}"
-    return "; ".join(filter(None, [doubts, figure]))
+    if trust.confidence in (0, IMPLAUSIBLE) and trust.doubts:
+        return trust.doubts
+    figure = f"{math.floor(round(1000 * trust.confidence, 6)) / 1000:.3f}"
+    stated = f"confidence {figure} in the {name}" if name else f"expected Dice {figure}"
+    return "; ".join(filter(None, [trust.doubts, f"{stated} is under {threshold:g}"]))
+
+
+def _trust(assessment: Assessment) -> Trust:
+    """One threshold serves all classes, so each one's error is scaled: what is just enough gives the default."""
+    scaled = 1 - (1 - assessment.expected_dice) * (1 - MIN_CONFIDENCE) / (1 - assessment.enough)
+    confidence = round(scaled, 6) if assessment.expected_dice else 0.0
+    faults = assessment.faults
+    return Trust(min(confidence, IMPLAUSIBLE) if faults else confidence, "; ".join(faults or assessment.doubts))

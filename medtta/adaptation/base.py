@@ -13,6 +13,7 @@ from medtta.adaptation.optimizers import OptimizerState
 from medtta.devices import mixed_precision
 from medtta.models.frozen import frozen_copy
 from medtta.models.outputs import OutputClasses, main_output, plain
+from medtta.models.upright import Upright
 from medtta.settings.section import Section
 
 SAMPLE = 32
@@ -38,7 +39,7 @@ class Adapter:
     Args:
         network: any 2D segmentation network. It is copied, never changed.
         settings: the method's settings; keyword arguments override them.
-        classes: what the output channels mean.
+        classes: what the output channels mean. A network from `load_model` brings its own.
         mixed: let `auto` or `tent` learn in bfloat16, where the hardware has it. `AutoAdapter` does by default.
 
     Example:
@@ -66,7 +67,8 @@ class Adapter:
         **overrides: Any,
     ) -> None:
         self.settings: Any = self.settings_type.load(settings, **overrides)
-        self.classes, self.seed = classes or OutputClasses(), seed
+        classes = classes or (network.classes if isinstance(network, Upright) else None)
+        self.classes, self.knows_classes, self.seed = classes or OutputClasses(), classes is not None, seed
         self._is_mixed: bool | None = None if mixed and self.learns_mixed else False
         self.optimizer_state: OptimizerState = {}
         self._live: State = {}
@@ -119,6 +121,16 @@ class Adapter:
     def wants_more(self) -> bool:
         return False
 
+    @property
+    def has_tuned_weights(self) -> bool:
+        """Weights that were tuned in bfloat16 predict in it too."""
+        return bool(self.steps)
+
+    @property
+    def lacks_fit(self) -> bool:
+        """Whether a part of it has seen no picture, as when its state is from a release without that part."""
+        return False
+
     def outcome(self) -> Outcome:
         return Outcome(*self.summary(), int(self.pictures))
 
@@ -169,7 +181,7 @@ class Adapter:
         return live
 
     def register_parameters(self, parameters: Mapping[str, Tensor]) -> None:
-        self._trained = {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
+        self._trained |= {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
 
     @property
     def unfrozen(self) -> State:

@@ -1,7 +1,6 @@
 """Fine-tuning all of a network's weights on pictures and their pseudo-labels."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +35,7 @@ def fine_tune(
     epochs = range(steps * batch_size // len(examples) + 1)
     order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs])
     for step, chosen in enumerate(order[: steps * batch_size].view(steps, batch_size).tolist()):
-        taken = max((int(slots["step"]) for slots in islice(state.values(), 1)), default=0)
+        taken = next((int(state[weight]["step"]) for weight in weights if weight in state), 0)
         schedule = min((taken + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
         batch = (_augmented(examples[index], classes, augment) for index in chosen)
         inputs, labels = map(torch.cat, zip(*batch, strict=True))
@@ -44,7 +43,7 @@ def fine_tune(
             logits = main_output(network(inputs), inputs.shape[-2:])
         pseudo_label_loss(logits, labels, classes).backward()
         if nn.utils.clip_grad_norm_(weights, 1.0, foreach=True).isfinite():
-            adam_step(weights, state, LEARNING_RATE * rate * schedule, BETA2)
+            adam_step(weights, state, LEARNING_RATE * rate * schedule, beta2=BETA2)
         for weight in weights:
             weight.grad = None
 

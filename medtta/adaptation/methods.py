@@ -7,6 +7,7 @@ from torch import nn
 from medtta.adaptation.adabn import AdaBNAdapter
 from medtta.adaptation.auto import AutoAdapter
 from medtta.adaptation.base import Adapter
+from medtta.adaptation.input import InputAdapter
 from medtta.adaptation.itta import ITTAAdapter
 from medtta.adaptation.sar import SARAdapter
 from medtta.adaptation.tent import EntropyAdapter
@@ -16,6 +17,7 @@ from medtta.settings import Settings
 
 METHODS: dict[str, type[Adapter]] = {
     "auto": AutoAdapter,
+    "input": InputAdapter,
     "none": Adapter,
     "adabn": AdaBNAdapter,
     "tent": EntropyAdapter,
@@ -26,5 +28,5 @@ METHODS: dict[str, type[Adapter]] = {
 
 def make_adapter(network: nn.Module, classes: OutputClasses, settings: Settings, reference: Reference) -> Adapter:
     options: dict[str, Any] = {"classes": classes, "seed": settings.seed, "mixed": settings.may_mix}
-    options |= {"reference": reference} if settings.method == "auto" else {}
+    options |= {"reference": reference} if METHODS[settings.method].uses_reference else {}
     return METHODS[settings.method](network, settings.for_method, **options)

@@ -1,9 +1,12 @@
-"""What `auto` keeps track of for a scanner: running Dice against the reference, and the model's convention."""
+"""What `auto` and `input` know of a scanner: running Dice against the reference, and the model's convention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+from medtta.adaptation.base import SAMPLE
+from medtta.anatomy.reference import VISIBLE, WHOLE
 
 WINDOW = 12
 """Running means follow about this many of the latest pictures."""
@@ -23,12 +26,24 @@ class Monitor:
         self.count, self.refits, self.source, self.fitted, self.recent = (
             track(f"monitor.{name}", torch.zeros(())) for name in ("count", "refits", "source", "fitted", "recent")
         )
-        self._finds_lungs = track("finds_lungs", torch.zeros((), dtype=torch.bool))
+        self._finds_lungs, self._finds_heart = (
+            track(name, torch.zeros((), dtype=torch.bool)) for name in ("finds_lungs", "finds_heart")
+        )
 
     @property
     def includes_behind_heart(self) -> bool:
         covered, area = self.behind_heart
         return bool(covered > BEHIND_HEART * area)
+
+    @property
+    def convention(self) -> int:
+        """The reference's channel of the lungs as the model draws them."""
+        return WHOLE if self.includes_behind_heart else VISIBLE
+
+    @property
+    def finds_heart(self) -> bool:
+        """If its heart is never like the reference's, it may mean something else by the word."""
+        return bool(self._finds_heart)
 
     @property
     def finds_lungs(self) -> bool:
@@ -38,11 +53,15 @@ class Monitor:
     def has_drifted(self) -> bool:
         return bool(self.recent < self.fitted - DRIFT)
 
-    def observe(self, source: Tensor, best: Tensor) -> None:
-        """Each picture's Dice for the source model, and for the better of that and the student."""
-        self.count += len(source)
-        self.source.lerp_(source.mean(), self._share(source))
-        self.look_for_lungs(best)
+    def observe(self, count: int, lungs: Sequence[Tensor], hearts: Sequence[Tensor]) -> None:
+        """For each picture, the Dice of each candidate's lungs, the source model's first; and of the best heart."""
+        self.count += count
+        if lungs:
+            source, best = torch.tensor([(it[0], it.max()) for it in lungs]).unbind(1)
+            self.source.lerp_(source.mean(), self._share(source))
+            self.look_for_lungs(best)
+        if hearts:
+            self._finds_heart |= torch.stack(list(hearts)).quantile(0.75) >= LUNG_LIKE
 
     def look_for_lungs(self, agreements: Tensor) -> None:
         self._finds_lungs |= agreements.quantile(0.75) >= LUNG_LIKE
@@ -62,3 +81,8 @@ class Monitor:
 
     def _share(self, values: Tensor) -> float:
         return min(len(values) / min(float(self.count), WINDOW), 1)
+
+
+def pace(count: int) -> float:
+    """The share of a schedule that a sample takes. No picture is kept, so small samples need more of them in all."""
+    return count / SAMPLE * max(count / SAMPLE, 1 / 3)

@@ -1,6 +1,7 @@
 """One step of PyTorch's optimisers, on a state that the caller keeps. Their classes take a second to import."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,14 +13,16 @@ OptimizerState = dict[Tensor, dict[str, Tensor]]
 
 
 @torch.no_grad()
-def adam_step(weights: Iterable[Tensor], state: OptimizerState, rate: float, beta2: float = 0.999) -> None:
+def adam_step(
+    weights: Iterable[Tensor], state: OptimizerState, rate: float, beta1: float = 0.9, beta2: float = 0.999
+) -> None:
     weights, gradients = _with_gradients(weights)
     for weight in (it for it in weights if it not in state):
         moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
         state[weight] = moments | {"step": torch.zeros((), device=weight.device)}
     means, squares, steps = ([state[it][name] for it in weights] for name in ("exp_avg", "exp_avg_sq", "step"))
-    plain = {"amsgrad": False, "weight_decay": 0, "maximize": False}
-    adam(weights, gradients, means, squares, [], steps, fused=True, lr=rate, beta1=0.9, beta2=beta2, eps=1e-8, **plain)  # type: ignore[arg-type]
+    options: dict[str, Any] = {"beta1": beta1, "beta2": beta2, "eps": 1e-8, "weight_decay": 0}
+    adam(weights, gradients, means, squares, [], steps, fused=True, lr=rate, amsgrad=False, maximize=False, **options)
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from medtta.anatomy.organs import with_organs
 from medtta.anatomy.post_processing import post_process
 from medtta.anatomy.reference import VISIBLE, WHOLE
 from medtta.imaging.dice import dice
@@ -22,15 +23,19 @@ def behind_heart_evidence(masks: Tensor, anatomy: Tensor) -> Tensor:
 
 
 def pseudo_labels(own_logits: Tensor, lung_logit: Tensor, classes: OutputClasses) -> Tensor:
-    """Probabilities of the model's channels. Only the odds of lung change, so its other classes stay as it saw them."""
-    return classes.probabilities(classes.with_lung_logit(own_logits, post_process(lung_logit[0])[None]))
+    """Probabilities of the model's channels, with these lungs. Whatever lies over them stays as the model saw it."""
+    return classes.probabilities(with_organs(classes, own_logits, post_process(lung_logit[0])[None]))
 
 
 def pseudo_label_loss(logits: Tensor, labels: Tensor, classes: OutputClasses) -> Tensor:
-    """Cross-entropy over all classes, and Dice over the lungs."""
+    """Cross-entropy over all classes, and Dice over the lungs and over other anatomy, which may be small."""
     if classes.is_sigmoid(logits):
-        cross_entropy = F.binary_cross_entropy_with_logits(logits, labels) * logits.shape[1]
+        loss = F.binary_cross_entropy_with_logits(logits, labels) * logits.shape[1]
     else:
-        cross_entropy = -(labels * logits.log_softmax(1)).sum(1).mean()
-    lungs = labels[:, classes.lung_channels(logits)].sum(1, keepdim=True).clamp(max=1)
-    return cross_entropy + 1 - dice(classes.lung_logit(logits).sigmoid(), lungs, smoothing=1).mean()
+        loss = -(labels * logits.log_softmax(1)).sum(1).mean()
+    if classes.has_lungs:
+        lungs = labels[:, classes.mask_channels(logits)].sum(1, keepdim=True).clamp(max=1)
+        loss = loss + 1 - dice(classes.mask_logit(logits).sigmoid(), lungs, smoothing=1).mean()
+    if others := [it.channel for it in classes.others if it.kind in ("heart", "anatomy")]:
+        loss = loss + 1 - dice(classes.probabilities(logits)[:, others], labels[:, others], smoothing=1).mean()
+    return loss

@@ -78,7 +78,7 @@ class SARAdapter(EntropyAdapter):
     @torch.no_grad()
     def watch_for_collapse(self, images: Tensor, logits: Tensor) -> None:
         with self.moved_to([self._start[name] for name in self.unfrozen]):
-            source, adapted = self.classes.lung_logit(self.forward(images)) > 0, self.classes.lung_logit(logits) > 0
+            source, adapted = self.classes.mask_logit(self.forward(images)) > 0, self.classes.mask_logit(logits) > 0
         self.running_dice.lerp_(dice(source, adapted).mean().cpu(), 1 - SMOOTHING)
         if self.running_dice < self.settings.collapse_dice:
             self.load_state({"resets": self.resets + 1})

@@ -1,5 +1,7 @@
 """Whether a radiograph shows both lungs whole: not cut off, whited out or partly hidden."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from medtta.imaging.sides import between, split_sides
@@ -8,8 +10,10 @@ FLAT = 0.01
 """A row or column that varies less than this is a border, and no part of the exposure."""
 NEAR = 0.008
 """How near to the edge, as a share of the picture, counts as touching it."""
-CUT = {"base": 0.4, "apex": 0.55, "outer side": 0.3}
-"""The share of a lung's width or height along which it may touch an edge. A costophrenic tip touches along less."""
+TRIMMED = {"base": 0.4, "apex": 0.55, "outer side": 0.3}
+"""The share of a lung's width or height along which it may touch an edge unnoted, as a costophrenic tip does."""
+CUT = {"base": 0.47, "apex": 0.6, "outer side": 0.55}
+"""Along more than this, the edge has cut through the body of the lung."""
 WHITED_OUT = 0.3
 """A lung that stands out from the mediastinum less than this share of what the other does."""
 SHORTEST = 0.65
@@ -18,10 +22,30 @@ SHORTEST = 0.65
 Sides = tuple[np.ndarray, np.ndarray]  # The right lung and the left
 
 
-def unseen_parts(lungs: np.ndarray, grey: np.ndarray) -> list[str]:
-    """What a picture doesn't show of its lungs, in words. It is of their size, and runs from 0 to 1."""
+@dataclass(frozen=True)
+class Completeness:
+    """What a picture doesn't show of its lungs, in words."""
+
+    cut_off: list[str]
+    hidden: list[str]
+    trimmed: str
+    """Too little to matter to the mask."""
+
+    @property
+    def faults(self) -> list[str]:
+        return self.cut_off + self.hidden
+
+
+def completeness_of(lungs: np.ndarray, grey: np.ndarray) -> Completeness:
+    """The picture is of the lungs' size, and runs from 0 to 1."""
     sides = split_sides(lungs)
-    return list(filter(None, [_cut_off(sides, grey), _whited_out(sides, grey), _shortened(sides)]))
+    contact = _edge_contact(sides, grey)
+    cut, trimmed = _at_the_edge(contact, CUT), _at_the_edge(contact, TRIMMED)
+    return Completeness(
+        [f"the picture's edge cuts off {cut}"] * bool(cut),
+        list(filter(None, [_whited_out(sides, grey), _shortened(sides)])),
+        f"the picture's edge slightly trims {trimmed}" * bool(trimmed and not cut),
+    )
 
 
 def _shortened(sides: Sides) -> str:
@@ -41,16 +65,16 @@ def _whited_out(sides: Sides, grey: np.ndarray) -> str:
     return f"the {side} lung is whited out" if min(right, left) < WHITED_OUT * max(right, left) else ""
 
 
-def _cut_off(sides: Sides, grey: np.ndarray) -> str:
-    """Which parts of the lungs lie beyond the picture's edge."""
+def _at_the_edge(contact: dict[str, dict[str, float]], limits: dict[str, float]) -> str:
+    """Which parts of the lungs touch the picture's edge along more than their limit."""
     parts = []
-    for part, shares in _edge_contact(sides, grey).items():
-        touching = [side for side, share in shares.items() if share > CUT[part]]
+    for part, shares in contact.items():
+        touching = [side for side, share in shares.items() if share > limits[part]]
         if len(touching) == 2:
             parts.append(f"the {'apices' if part == 'apex' else f'{part}s'} of both lungs")
         elif touching:
             parts.append(f"the {part} of the {touching[0]} lung")
-    return f"the picture's edge cuts off {' and '.join(parts)}" if parts else ""
+    return " and ".join(parts)
 
 
 def _edge_contact(sides: Sides, grey: np.ndarray) -> dict[str, dict[str, float]]:

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from medtta.anatomy.completeness import unseen_parts
+from medtta.anatomy.completeness import Completeness, completeness_of
 from medtta.anatomy.view_check import View, ViewHead, pool_features
 from medtta.devices import mixed_precision
+from medtta.errors import MedttaError
 from medtta.imaging.field_of_view import FieldOfView
 from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import put_back
@@ -25,19 +26,20 @@ from medtta.imaging.sides import without_specks
 from medtta.models.identity import weights_hash
 from medtta.models.loading import WEIGHTS, Model, load_model
 from medtta.models.upright import Upright
-from medtta.networks.reference import HEART, LUNG, WHOLE_LUNG
+from medtta.networks.reference import CLASSES
 
 SIZE = (256, 256)
 FRAME_GRID = 128
-CONFIDENCE_VERSION = 5
+CONFIDENCE_VERSION = 6
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
-VISIBLE, WHOLE = 0, 1
-"""The channels of `Findings`: the lungs without and with the area behind the heart."""
+VISIBLE, WHOLE, HEART = range(3)
+"""The channels of `Findings`: the lungs without and with the area behind the heart, and the heart."""
+_READ = [CLASSES.index(it) for it in ("lung", "lung including behind the heart", "heart")]
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What the reference sees in one picture. Logits are (2, H, W), on the CPU, and cover the picture."""
+    """What the reference sees in one picture. Logits are (3, H, W), on the CPU, and cover the picture."""
 
     picture: Tensor
     view: View
@@ -64,10 +66,9 @@ class Findings:
         return replace(self, look_again=None)
 
     @cached_property
-    def unseen_parts(self) -> list[str]:
-        """What the picture doesn't show of the lungs, in words."""
+    def completeness(self) -> Completeness:
         lungs = without_specks(self.logits[VISIBLE].numpy() > 0)
-        return unseen_parts(lungs, unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy())
+        return completeness_of(lungs, unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy())
 
     @property
     def refusal(self) -> str:
@@ -107,12 +108,12 @@ class Reference:
         picture = picture.detach().float().nan_to_num(0, 0, 0)
         part = FieldOfView.of(picture)
         exposed = part.cut(picture)[None]
-        features, logits, heart = self._segment(exposed)
+        features, logits = self._segment(exposed)
         with mixed_precision(self.device, enabled=False):
             chances = self.head(pool_features(features))[0].tolist()
         view = View(chances if picture.amax() > picture.amin() else ())
         look_again = cache(lambda: self._second_view(exposed, logits, part))
-        offset = _offset(heart, logits[0, WHOLE] > 0)
+        offset = _offset(logits[0, HEART] > 0, logits[0, WHOLE] > 0)
         return Findings(picture, view, part.restore(logits[0]), look_again, offset, part.is_whole)
 
     @torch.no_grad()
@@ -123,29 +124,31 @@ class Reference:
             return part.restore(frame.paste(self._segment(framed)[1])[0])
         return part.restore(frame.paste(self._segment(framed.flip(-1))[1].flip(-1))[0])
 
-    def _segment(self, pictures: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
-        """The encoder's features, the lungs' logits at `SIZE`, and a mask of the heart."""
+    def _segment(self, pictures: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The encoder's features, and the logits at `SIZE`."""
         inputs = reference_input(pictures.to(self.device))
         with mixed_precision(self.device, self.mixed):
             features = self.network.encode(inputs)
             logits = self.network.decode(features, guide=inputs[:, 1:])
-        lungs, heart = (
-            F.interpolate(logits[:, it], SIZE, mode="bilinear").cpu() for it in ([LUNG, WHOLE_LUNG], [HEART])
-        )
+        found = F.interpolate(logits[:, _READ], SIZE, mode="bilinear").cpu()
         if self.own:
-            lungs[:] = self._own_lung_logit(self.own, pictures[0, 0])
-        return features, lungs, heart[0, 0] > 0
+            found[:, [VISIBLE, WHOLE]] = self._own_lung_logit(self.own, pictures[0, 0])
+        return features, found
 
     def _own_lung_logit(self, own: Model, picture: Tensor) -> Tensor:
         image, placement = own.preprocessing(255 * unit_range(picture).cpu().numpy(), (400 / max(picture.shape),) * 2)
-        logit = own.classes.lung_logit(own.network(image[None].to(self.device))).cpu()
+        logit = own.classes.mask_logit(own.network(image[None].to(self.device))).cpu()
         return F.interpolate(put_back(logit, placement, SIZE), SIZE, mode="bilinear")
 
 
 def frame_of(anatomy: Tensor) -> Frame:
-    """Around the lungs of the reference's (1, 2, H, W) logits."""
+    """Around the lungs of the reference's (1, C, H, W) logits."""
+    return Frame.around(torch.from_numpy(coarse_lungs(anatomy)))
+
+
+def coarse_lungs(anatomy: Tensor) -> np.ndarray:
     step = max(min(anatomy.shape[-2:]) // FRAME_GRID, 1)
-    return Frame.around(torch.from_numpy(without_specks(anatomy[0, WHOLE, ::step, ::step].cpu().numpy() > 0)))
+    return without_specks(anatomy[0, WHOLE, ::step, ::step].cpu().numpy() > 0)
 
 
 def reference_input(pictures: Tensor) -> Tensor:
@@ -163,7 +166,11 @@ def _offset(heart: Tensor, lungs: Tensor) -> float:
 
 def load_reference(own: Path | None = None, trusted: bool = False) -> Reference:
     with torch.inference_mode(False):
-        return Reference(*_shipped(), load_model(own, trust_model=trusted)) if own else _default_reference()
+        if not own:
+            return _default_reference()
+        if not (model := load_model(own, trust_model=trusted)).classes.has_lungs:
+            raise MedttaError(f"the reference {own} has no lung class; a reference must segment the lungs")
+        return Reference(*_shipped(), model)
 
 
 @cache

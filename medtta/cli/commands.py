@@ -11,6 +11,7 @@ from medtta.cli import display
 from medtta.cli.daily import decide, review, serve
 from medtta.cli.models import export, train
 from medtta.cli.options import (
+    Classes,
     Config,
     Device,
     Formats,
@@ -30,7 +31,7 @@ from medtta.cli.options import (
 from medtta.cli.start_up import collect_rarely_until, skip_unused_imports
 
 app = typer.Typer(
-    help="Adapt a lung segmentation model to each of a hospital's scanners, without labels.",
+    help="Adapt a chest X-ray segmentation model to each of a hospital's scanners, without labels.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, and so headers.
@@ -86,6 +87,7 @@ def adapt(
     format: Formats = None,
     probabilities: Annotated[bool | None, Option("--probabilities", help="Also write probability maps.")] = None,
     min_confidence: Threshold = None,
+    classes: Classes = None,
     scanner_tags: Tags = None,
     scanner_table: Table = None,
     device: Device = None,
@@ -108,6 +110,7 @@ def adapt(
             format=format,
             probabilities=probabilities,
             min_confidence=min_confidence,
+            classes=classes,
             scanner_tags=scanner_tags,
             scanner_table=scanner_table,
             device=device,
@@ -167,7 +170,8 @@ def calibrate(
     labels: Labels,
     state: Annotated[Path, Option(help="The state folder to store the threshold in.")],
     ignore: Ignore = None,
-    dice: Annotated[float, Option(help="A mask under this Dice is a failure.")] = 0.85,
+    dice: Annotated[float, Option(help="Lungs under this Dice are a failure.")] = 0.85,
+    class_dice: Annotated[str | None, Option(help="The same for other classes, as heart=0.85,clavicles=0.7.")] = None,
     rate: Annotated[float, Option(help="The share of accepted masks that may fail.")] = 0.05,
     confidence: Annotated[float, Option(help="How sure that promise must be.")] = 0.9,
     below_default: Annotated[bool, Option("--below-default", help="Allow a threshold under the default.")] = False,
@@ -179,6 +183,7 @@ def calibrate(
         state=state,
         ignore=ignore,
         dice=dice,
+        class_dice=class_dice,
         rate=rate,
         confidence=confidence,
         below_default=below_default,

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import medtta
 from medtta.cli import display
 from medtta.cli.options import (
+    Classes,
     Config,
     Device,
     Method,
@@ -67,7 +68,8 @@ def serve(
     method: Method = None,
     config: Config = None,
     format: Annotated[str | None, Option(help="png (the default) or nifti, or both. A SEG is always written.")] = None,
-    min_confidence: Annotated[float | None, Option(help="The lowest expected Dice to accept.")] = None,
+    min_confidence: Annotated[float | None, Option(help="The lowest confidence to accept.")] = None,
+    classes: Classes = None,
     scanner_tags: Tags = None,
     device: Device = None,
 ) -> None:

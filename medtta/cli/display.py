@@ -133,6 +133,13 @@ def show_run(run: Run) -> None:
     ]
     headings = ["Scanner", *map(str.capitalize, run.counts), "Expected Dice, before", "after", "Chests flagged"]
     table(headings, [*rows, ("all files", *run.counts.values(), "", "", "")])
+    by_class = [
+        (it.scanner, name, each["expected_dice_before"], each["expected_dice_after"], _share(each["flagged_share"]))
+        for it in run.scanners
+        for name, each in it.classes.items()
+    ]
+    if by_class:
+        table(["Scanner", "Class", "Expected Dice, before", "after", "Chests flagged"], by_class)
     _some([f"{it.scanner}: {it.account}{_commonest(it.reasons)}" for it in run.scanners], "scanners in the report")
     _some([f"Warning, {it.scanner}: {warning}" for it in run.scanners for warning in it.warnings], "in the report")
     _left_out(run.results)
@@ -173,6 +180,7 @@ def show_evaluation(evaluation: Evaluation, run: Path) -> None:
             None if it.hd95 is None else f"{it.hd95:.1f} {it.hd95_unit}",
             *(f"{it.coverage:.0%}", it.dice_accepted),
             *map(it.classes.get, evaluation.overall.classes),
+            *(_share(it.false_alarms.get(name)) for name in evaluation.overall.false_alarms),
         )
         for it in [*evaluation.scanners, evaluation.overall]
     ]
@@ -187,6 +195,7 @@ def show_evaluation(evaluation: Evaluation, run: Path) -> None:
             "Coverage",
             "Dice, accepted",
             *map(printable, evaluation.overall.classes),
+            *(f"False alarms, {printable(name)}" for name in evaluation.overall.false_alarms),
         ],
         rows,
     )
@@ -221,7 +230,10 @@ def show_comparison(comparison: Comparison) -> None:
 def show_calibration(it: Calibration, state: Path) -> None:
     _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
     line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} fail.")
-    line(f"At most {it.rate:.1%} of accepted masks are under Dice {it.dice:g}, with {it.confidence:.0%} confidence.")
+    limits = [f"{it.dice:g}" + " in the lungs" * bool(it.classes)] if it.dice else []
+    limits += [f"{dice:g} in the {name}" for name, dice in it.classes.items() if dice != it.dice]
+    limit = " or ".join(limits)
+    line(f"At most {it.rate:.1%} of accepted masks are under Dice {limit}, with {it.confidence:.0%} confidence.")
     line(f"New runs with --state {state} will use it for these scanners, and say so if a change ends the promise.")
 
 
@@ -242,10 +254,8 @@ def show_review_address(address: str) -> None:
 
 def show_export(it: Export) -> None:
     line(f"{it.scanner}: fitted on {it.learned_from} radiographs. The Dice to expect, on {it.held_out} others:")
-    table(
-        ["Unadapted", "This bundle", "The run"],
-        [(it.expected_dice_unadapted, it.expected_dice, it.expected_dice_of_run)],
-    )
+    figures = it.classes or {"lung": (it.expected_dice_unadapted, it.expected_dice, it.expected_dice_of_run)}
+    table(["Class", "Unadapted", "This bundle", "The run"], [(name, *each) for name, each in figures.items()])
     for note in it.notes:
         line(note)
     line(f"Wrote {it.path}. Run alone, it neither adapts further nor flags a bad mask.")

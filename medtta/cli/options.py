@@ -10,7 +10,7 @@ Input = Annotated[
 ]
 RunFolder = Annotated[Path, Argument(help="A run folder, made by `medtta adapt`.")]
 StateFolder = Annotated[Path, Argument(help="The folder given to --state.")]
-Labels = Annotated[Path, Option(help="A folder of lung masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.")]
+Labels = Annotated[Path, Option(help="A folder of masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.")]
 Ignore = Annotated[Path | None, Option(help="A folder of masks of the pixels to leave out of the score.")]
 Model = Annotated[str, Option(help="A bundle's folder, a state dict, TorchScript or ONNX; or default or anatomy.")]
 Trust = Annotated[bool, Option("--trust-model", help="Let the model run code of its own.")]
@@ -18,8 +18,12 @@ Config = Annotated[Path | None, Option(help="A YAML file of settings. Options ov
 Device = Annotated[str | None, Option(help="cpu or cuda. By default, CUDA where there is one.")]
 Tags = Annotated[str | None, Option(help="The DICOM keywords that name a scanner, with commas between.")]
 Table = Annotated[Path | None, Option(help="A CSV with the columns file and scanner.")]
-Method = Annotated[str | None, Option(help="auto (the default), none, adabn, tent, sar or itta.")]
+Method = Annotated[str | None, Option(help="auto (the default), input, none, adabn, tent, sar or itta.")]
 Formats = Annotated[str | None, Option(help="Any of png (the default), nifti and seg, with commas between.")]
-Threshold = Annotated[float | None, Option(help="The lowest expected Dice to accept. A finished run takes a new one.")]
+Threshold = Annotated[float | None, Option(help="The lowest confidence to accept. A finished run takes a new one.")]
+Classes = Annotated[
+    str | None,
+    Option(help="The classes that must be trusted for a study to be accepted, with commas between. By default, all."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts.")]
 Reviewer = Annotated[str | None, Option(help="The name to record. By default, the account's.")]

@@ -66,7 +66,13 @@ class Case:
 
     def anatomy(self, both_views: bool) -> Tensor:
         """The reference's logits on the grid of `image`."""
-        logits = self.findings.logits if both_views else self.findings.first_view
+        return self._on_input(self.findings.logits) if both_views else self._first_view
+
+    @cached_property
+    def _first_view(self) -> Tensor:
+        return self._on_input(self.findings.first_view)
+
+    def _on_input(self, logits: Tensor) -> Tensor:
         return take_from(logits[None], self.placement, self.image.shape[-2:])[0].to(self.image.device)
 
     @cached_property

@@ -2,28 +2,32 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from medtta.abstention.verdict import Verdict, expected_dice_of, judge
+from medtta.abstention.verdict import Verdict, judge
 from medtta.adaptation.base import Adapter, Outcome, State
+from medtta.adaptation.input import InputAdapter
 from medtta.adaptation.methods import make_adapter
-from medtta.anatomy.reference import VISIBLE, Reference
+from medtta.adaptation.picture import Picture
+from medtta.anatomy.assessment import Assessed, assess, instabilities
+from medtta.anatomy.organs import layers
+from medtta.anatomy.reference import VISIBLE, Findings, Reference
 from medtta.devices import is_out_of_memory, mixed_precision
 from medtta.engine.case import Case
 from medtta.errors import MedttaError, Unreadable, one_line
 from medtta.imaging.geometry import put_back
 from medtta.models.outputs import OutputClasses
-from medtta.models.structures import Structure, structure_logits
 from medtta.models.upright import Upright
 from medtta.settings import Settings
 
 FINGERPRINTS_KEPT = 256
 """How many of the latest pictures a stored state remembers, so as not to learn from them again."""
+WITNESS = "witness."
 
 
 @dataclass
@@ -44,15 +48,28 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Prediction:
+    """Of one case: logits on the grid of its input, each a batch."""
+
+    logits: Tensor
+    unadapted: Tensor
+    views: Tensor | None
+    """The frozen network's, through the input transform, if any class needs them as a second opinion."""
+
+
+@dataclass(frozen=True)
 class Segmentation:
-    lung_logit: Tensor
-    """(1, H, W), of any size, covering the case's picture."""
+    layers: Tensor
+    """(1 + structures, H, W) logits of any size that cover the case's picture: the mask's, then each structure's."""
     verdict: Verdict
-    lung_logit_before: Tensor
-    """The unadapted model's."""
-    expected_dice_before: float
-    structure_logits: Tensor
-    """(structures, H, W), as `structure_logits` gives them."""
+    mask_logit_before: Tensor
+    """The unadapted model's, (H, W)."""
+    before: Assessed
+
+    def note(self, case: Case) -> str:
+        """What a user should know, though it doesn't speak against the mask."""
+        findings = self.verdict.assessed.findings
+        return "; ".join(filter(None, [case.note, "" if findings.refusal else findings.completeness.trimmed]))
 
 
 class Engine:
@@ -61,7 +78,6 @@ class Engine:
     Args:
         mixed: segment in bfloat16, where the hardware has it.
         check_views: learn only from upright frontal chests.
-        structures: the classes to keep apart in a segmentation.
 
     Example:
         >>> engine.fit(sample)  # Or, for an online method, engine.learn([case]) before each case
@@ -77,29 +93,49 @@ class Engine:
         *,
         mixed: bool = False,
         check_views: bool = True,
-        structures: Sequence[Structure] = (),
     ) -> None:
         self.classes, self.mixed, self.check_views = classes, mixed, check_views
-        self.structures, self._channels = structures, network.first_output.shape[1]
+        self.needed, self._channels = classes.needed(settings.classes), network.first_output.shape[1]
         self.is_reference = reference.is_network(network)
         self.adapter = make_adapter(network, classes, settings, reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
+        self._witness = self.adapter if isinstance(self.adapter, InputAdapter) else None
+        """Gives the second opinion on classes that the reference doesn't know. Beside another method it is unfitted."""
+        if classes.overlying and not self._witness:
+            self._witness = InputAdapter(network, classes=classes, reference=reference, mixed=settings.may_mix)
+        self._own_witness = None if self._witness is self.adapter else self._witness
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
 
     def load(self, snapshot: Snapshot) -> None:
-        self.adapter.load_state(snapshot.tensors)
+        tensors = dict(snapshot.tensors)
+        of_witness = {
+            name.removeprefix(WITNESS): tensors.pop(name) for name in list(tensors) if name.startswith(WITNESS)
+        }
+        self.adapter.load_state(tensors)
+        if self._own_witness:
+            self._own_witness.load_state(of_witness)
         self.seen = snapshot.seen
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.adapter.state(), self.seen)
+        of_witness = self._own_witness.state() if self._own_witness else {}
+        return Snapshot(self.adapter.state() | {WITNESS + name: it for name, it in of_witness.items()}, self.seen)
+
+    @property
+    def told_classes(self) -> OutputClasses:
+        """With findings told from anatomy, as far as this scanner's pictures show."""
+        return self._witness.stage.classes if self._witness else self.classes
 
     def outcome(self) -> Outcome:
-        return self.adapter.outcome()
+        outcome = self.adapter.outcome()
+        told = zip(self.classes.structures, self.told_classes.structures, strict=True)
+        findings = [new.name for old, new in told if old.kind == "unknown" and new.kind == "finding"]
+        taken = f" Taken for findings, which a film may lack: {', '.join(findings)}. Set model.findings if not."
+        return replace(outcome, account=outcome.account + taken * bool(findings))
 
     @property
     def wants_sample(self) -> bool:
-        return not self.adapter.online and self.adapter.wants_more
+        return not self.adapter.online and (self.adapter.wants_more or self._wants_survey)
 
     def may_learn_from(self, case: Case) -> bool:
         return not (self.check_views and case.findings.refusal) and self._network_takes(case.image)
@@ -108,13 +144,15 @@ class Engine:
         """Learn from a sample as a whole, whatever its order."""
         if cases := self._new(sorted(sample, key=lambda case: case.fingerprint)):
             with self._learning_from(cases):
-                self.adapter.fit([case.image for case in cases], self._anatomy(cases))
+                if self.adapter.online or self.adapter.wants_more:
+                    self.adapter.fit([case.image for case in cases], self._anatomy(cases))
 
     def learn(self, cases: Sequence[Case]) -> list[Case]:
         """Learn from a batch of one size as it arrives. Returns those that were new and fit to learn from."""
         if new := self._new(cases):
             with self._learning_from(new):
-                self.adapter.learn(torch.stack([case.image for case in new]), self._anatomy(new))
+                if self.adapter.online or self.adapter.wants_more:
+                    self.adapter.learn(torch.stack([case.image for case in new]), self._anatomy(new))
         return new
 
     def pass_over(self, fingerprints: Iterable[int]) -> None:
@@ -123,9 +161,17 @@ class Engine:
         self.seen.clear()
         self.seen |= dict.fromkeys(it for it in fingerprints if it not in seen) | seen
 
-    def predict(self, cases: Sequence[Case]) -> Tensor:
-        """The network's logits for a batch of one size, with the state frozen."""
-        return self._predict(cases, with_source=False)[0]
+    def predict(self, cases: Sequence[Case]) -> list[Prediction]:
+        """For a batch of one size, with the state frozen. `unadapted` is left out where it would cost a pass."""
+        return self._predict(cases, with_source=False)
+
+    def instabilities(self, case: Case, logits: Tensor, views: Tensor | None) -> dict[str, float]:
+        """How far each class of a prediction is from its `views`."""
+        if views is None or not self._witness:
+            return {}
+        own, *others = layers(self.classes, torch.cat([logits, views]), case.anatomy(both_views=False)[None])
+        found = instabilities(self.told_classes, own, torch.stack(others))
+        return {name: it for name, it in found.items() if name not in self._witness.stage.beyond_the_frame}
 
     def pseudo_labels(self, case: Case) -> Tensor:
         return self.adapter.pseudo_labels(case.image[None], self._anatomy([case]))
@@ -135,37 +181,45 @@ class Engine:
         for _, group in groupby(cases, lambda case: case.image.shape):
             alike = list(group)
             try:
-                adapted, unadapted = self._predict(alike, with_source=True)
+                predictions = self._predict(alike, with_source=True)
             except (RuntimeError, ValueError, MemoryError) as error:
                 cause = "ran out of memory" if is_out_of_memory(error) else f"failed: {one_line(error)}"
                 yield from (Unreadable(f"the model {cause}") for _ in alike)
                 continue
-            for case, logits, source_logits in zip(alike, adapted, unadapted, strict=True):
-                yield self._judge(case, logits, source_logits, threshold)
+            for case, prediction in zip(alike, predictions, strict=True):
+                yield self._judge(case, prediction, threshold)
 
-    def _predict(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
-        """Logits with and, if wanted, without adaptation. A batch that doesn't fit in memory is halved."""
+    def _predict(self, cases: Sequence[Case], with_source: bool) -> list[Prediction]:
+        """A batch that doesn't fit in memory is halved."""
         try:
-            has_learned_mixed = bool(self.adapter.steps) and self.adapter.is_mixed(cases[0].image[None])
+            has_learned_mixed = self.adapter.has_tuned_weights and self.adapter.is_mixed(cases[0].image[None])
             with mixed_precision(cases[0].image.device, self.mixed or has_learned_mixed):
                 return self._predict_at_once(cases, with_source)
         except (RuntimeError, MemoryError) as error:
             if len(cases) == 1 or not is_out_of_memory(error):
                 raise
         half = len(cases) // 2
-        first, second = self._predict(cases[:half], with_source), self._predict(cases[half:], with_source)
-        return torch.cat([first[0], second[0]]), torch.cat([first[1], second[1]])
+        return self._predict(cases[:half], with_source) + self._predict(cases[half:], with_source)
 
-    def _predict_at_once(self, cases: Sequence[Case], with_source: bool) -> tuple[Tensor, Tensor]:
-        images = torch.stack([case.image for case in cases])
-        if self.adapter.changes_network and not with_source:
-            return (self.adapter.predict(images),) * 2
-        unadapted = self._unadapted(cases, images)
-        adapted = self.adapter.predict(images, self._anatomy(cases, self.is_reference), unadapted)
-        if self.adapter.uses_reference:
-            refused = [index for index, case in enumerate(cases) if case.findings.refusal]
-            adapted[refused] = unadapted[refused]  # There is no chest to frame.
-        return adapted, unadapted
+    def _predict_at_once(self, cases: Sequence[Case], with_source: bool) -> list[Prediction]:
+        adapter, images = self.adapter, torch.stack([case.image for case in cases])
+        if adapter.changes_network:
+            adapted = adapter.predict(images)
+            unadapted = self._unadapted(cases, images) if with_source else adapted
+        else:
+            adapted = unadapted = self._unadapted(cases, images)
+        predictions = []
+        for case, logits, source in zip(cases, adapted.split(1), unadapted.split(1), strict=True):
+            views = None
+            if self._witness:  # One view of the reference is enough to frame a picture and weigh its masks.
+                picture = Picture(case.image[None], case.anatomy(both_views=self.is_reference)[None])
+                views = self._witness.stage.views(picture) if self.classes.overlying else None
+                if not self._own_witness:
+                    # What may be no chest is never pressed into the reference's shapes.
+                    combine = self._witness.unweighed if case.findings.refusal else self._witness.combined
+                    logits = combine(picture, source, views)
+            predictions.append(Prediction(logits, source, views))
+        return predictions
 
     @torch.no_grad()
     def _unadapted(self, cases: Sequence[Case], images: Tensor) -> Tensor:
@@ -174,29 +228,33 @@ class Engine:
         if not (has_first_view and all(case.findings.is_whole for case in cases)):
             return self._source.forward(images)
         lungs = torch.stack([case.anatomy(both_views=False)[[VISIBLE]] for case in cases])
-        return self.classes.with_lung_logit(torch.zeros_like(lungs).repeat(1, self._channels, 1, 1), lungs)
+        return self.classes.with_mask_logit(torch.zeros_like(lungs).repeat(1, self._channels, 1, 1), lungs)
 
-    def _anatomy(self, cases: Sequence[Case], both_views: bool = True) -> list[Tensor]:
-        """One view is enough to frame a picture and weigh its masks. Pseudo-labels are worth both."""
-        return [case.anatomy(both_views) for case in cases] if self.adapter.uses_reference else []
+    @property
+    def _wants_survey(self) -> bool:
+        return bool(self._own_witness and self._own_witness.stage.wants_survey)
 
-    def _judge(self, case: Case, logits: Tensor, source_logits: Tensor, threshold: float) -> Segmentation | Unreadable:
-        lung_logits = self.classes.lung_logit(torch.stack([logits, source_logits])).cpu()
-        after, before = put_back(lung_logits, case.placement, case.picture.shape[-2:])
-        if after.isnan().any():
+    def _anatomy(self, cases: Sequence[Case]) -> list[Tensor]:
+        return [case.anatomy(both_views=True) for case in cases] if self.adapter.uses_reference else []
+
+    def _judge(self, case: Case, made: Prediction, threshold: float) -> Segmentation | Unreadable:
+        if made.logits.isnan().any():
             return Unreadable("the model's output is not a number")
-        verdict, before = judge(after, case.findings, threshold, self.is_reference), before.nan_to_num(-1)
-        is_same = torch.equal(after, before)
-        expected_dice_before = verdict.expected_dice if is_same else expected_dice_of(before, verdict.findings)
-        structures = (
-            put_back(structure_logits(logits, self.structures)[None].cpu(), case.placement, case.picture.shape[-2:])
-            if self.structures
-            else after[None, :0]
-        )
-        return Segmentation(after, verdict, before, expected_dice_before, structures[0])
+
+        def assessed(logits: Tensor, findings: Findings, takes_all_views: bool) -> tuple[Tensor, Assessed]:
+            anatomy = case.anatomy(both_views=False)[None] if self.classes.overlying else logits[:, :0]
+            on_input = layers(self.classes, logits, anatomy).cpu()
+            placed = put_back(on_input, case.placement, case.picture.shape[-2:])[0]
+            instability = self.instabilities(case, logits, made.views)
+            return placed, assess(self.told_classes, placed, findings, instability, takes_all_views)
+
+        after = before = assessed(made.logits, case.findings, self.is_reference)
+        if not torch.equal(made.logits, made.unadapted):
+            before = assessed(made.unadapted.nan_to_num(-1), after[1].findings, takes_all_views=True)
+        return Segmentation(after[0], judge(after[1], after[0][:1], threshold, self.needed), before[0][0], before[1])
 
     def _new(self, cases: Sequence[Case]) -> list[Case]:
-        if not (self.adapter.online or self.adapter.wants_more):
+        if not (self.adapter.online or self.wants_sample):
             return []
         new = {it.fingerprint: it for it in cases if it.fingerprint not in self.seen and self.may_learn_from(it)}
         return list(new.values())
@@ -204,6 +262,8 @@ class Engine:
     @contextmanager
     def _learning_from(self, cases: Sequence[Case]) -> Iterator[None]:
         try:
+            if self._own_witness and self._wants_survey:
+                self._own_witness.survey([it.image for it in cases], [it.anatomy(both_views=True) for it in cases])
             yield
         except (RuntimeError, ValueError, MemoryError) as error:
             if is_out_of_memory(error):
@@ -227,11 +287,17 @@ class Engine:
 @torch.no_grad()
 def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor) -> bool:
     """Whether this model runs in mixed precision, and its mask there is its mask in full precision."""
+
+    def masks() -> Tensor:
+        logits = network(example)
+        groups = [classes.mask_channels(logits), *([it.channel] for it in classes.others)]
+        return torch.cat([classes.logit_of(logits, it) for it in groups], 1) > 0
+
     try:
         with mixed_precision(example.device):
-            mixed = classes.lung_logit(network(example)) > 0
+            mixed = masks()
     except (RuntimeError, TypeError):
         return False
     with mixed_precision(example.device, enabled=False):
-        full = classes.lung_logit(network(example)) > 0
+        full = masks()
     return bool((mixed != full).sum() <= 0.002 * full.sum())

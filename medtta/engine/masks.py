@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from medtta.engine.engine import Segmentation
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
+from medtta.imaging.labelmaps import as_labelmap
 from medtta.imaging.turns import Turn
 from medtta.models.structures import Structure
 
@@ -25,28 +26,37 @@ class Masks:
         self, segmentation: Segmentation, structures: Sequence[Structure], shape: tuple[int, int], turn: Turn
     ) -> None:
         self.segmentation, self.structures, self.shape, self.turn = segmentation, structures, shape, turn
-        self.levels = self._enlarged(segmentation.lung_logit[0])
-        self.lungs = self.levels >= 128
+        self.levels = self._enlarged(segmentation.layers[0])
+        self.mask = self.levels >= 128
+        """The lungs; or for a model without them, all its classes."""
+        self._levels = [self._enlarged(it) for it in segmentation.layers[1:]]
         self.by_structure = self._by_structure()
+        if structures and not any(it.is_lung for it in structures):
+            self.mask = reduce(np.logical_or, self.by_structure)
+
+    @property
+    def labelmap(self) -> np.ndarray:
+        return as_labelmap(self.by_structure, [place for place, it in enumerate(self.structures) if it.is_lung])
 
     @property
     def uncertain(self) -> np.ndarray:
-        margin = round(UNCERTAIN_LOGIT * LEVELS_PER_LOGIT)
-        above = self.levels - np.uint8(128 - margin)  # Levels below the band wrap round.
-        return np.less(above, 2 * margin, out=above.view(bool))
+        """Where the model is unsure of the mask, or of any class that isn't part of it."""
+        others = (levels for it, levels in zip(self.structures, self._levels, strict=True) if not it.is_lung)
+        return reduce(np.logical_or, map(_is_uncertain, [self.levels, *others]))
 
     def _by_structure(self) -> list[np.ndarray]:
-        """Together, the lung structures are exactly `lungs`."""
-        pairs = list(zip(self.structures, map(self._enlarged, self.segmentation.structure_logits), strict=True))
-        best = reduce(np.maximum, [levels for structure, levels in pairs if structure.is_lung] or [self.levels])
-        masks, unclaimed = [], self.lungs
+        """Together, the lung structures are exactly `mask`."""
+        pairs = list(zip(self.structures, self._levels, strict=True))
+        parts = [levels for structure, levels in pairs if structure.is_lung]
+        best, masks, unclaimed = reduce(np.maximum, parts or [self.levels]), [], self.mask
         for structure, levels in pairs:
             if structure.is_lung:
                 mask = unclaimed & (levels == best)
                 unclaimed = unclaimed & ~mask
-                masks.append(mask | (self.lungs & (levels >= 128)) if structure.may_overlap else mask)
+                masks.append(mask | (self.mask & (levels >= 128)) if structure.may_overlap else mask)
             else:
-                masks.append(levels >= 128 if structure.may_overlap else (levels >= 128) & ~self.lungs)
+                lies_beside = parts and structure.is_known and not structure.may_overlap
+                masks.append((levels >= 128) & ~self.mask if lies_beside else levels >= 128)
         return masks
 
     def _enlarged(self, logit: Tensor) -> np.ndarray:
@@ -56,3 +66,9 @@ class Masks:
         # PyTorch's kernel always works on four channels, so each four columns are passed off as one pixel.
         packed = F.pad(wide, (0, -columns % 4)).view(1, len(small), -1, 4).permute(0, 3, 1, 2)
         return resize(packed, (rows, packed.shape[-1])).permute(0, 2, 3, 1).reshape(rows, -1)[:, :columns].numpy()
+
+
+def _is_uncertain(levels: np.ndarray) -> np.ndarray:
+    margin = round(UNCERTAIN_LOGIT * LEVELS_PER_LOGIT)
+    above = levels - np.uint8(128 - margin)  # Levels below the band wrap round.
+    return np.less(above, 2 * margin, out=above.view(bool))

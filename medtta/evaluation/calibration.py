@@ -1,15 +1,17 @@
 """`medtta.calibrate`: a site's own threshold, with a guarantee, by Learn-then-Test (arXiv:2110.01052)."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtr
 
 from medtta.errors import MedttaError
-from medtta.evaluation.scoring import FAILURE_DICE, score_run
+from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, Score, Scored, class_kinds, score_run
+from medtta.models.structures import Structure, named
 from medtta.settings import MIN_CONFIDENCE
 from medtta.store import state_file
 from medtta.store.calibration import conditions
@@ -23,16 +25,21 @@ THRESHOLDS = (0.6, 0.8, 0.85, 0.88, MIN_CONFIDENCE, 0.92, 0.94, 0.95)
 
 @dataclass(frozen=True)
 class Calibration:
-    """With probability `confidence`, at most `rate` of the masks accepted at `threshold` are under `dice`."""
+    """With probability `confidence`, at most `rate` of the masks accepted at `threshold` fail.
+
+    A mask fails if its lungs are under `dice`, or any of `classes` is under its own Dice or is a false alarm.
+    """
 
     threshold: float
-    dice: float
+    dice: float | None
+    """None where the promise leaves the lungs out."""
     rate: float
     confidence: float
     labelled: int
     accepted: int
     failures: int
     notes: tuple[str, ...] = ()
+    classes: dict[str, float] = field(default_factory=dict)
 
 
 def calibrate(
@@ -42,6 +49,7 @@ def calibrate(
     state: str | Path,
     ignore: str | Path | None = None,
     dice: float = FAILURE_DICE,
+    class_dice: str | Mapping[str, float] | None = None,
     rate: float = 0.05,
     confidence: float = 0.9,
     below_default: bool = False,
@@ -50,26 +58,65 @@ def calibrate(
 
     The promise holds for radiographs drawn as the labelled ones were, so label a random sample. It lapses for a
     scanner whose state or settings change. Only `below_default` lets it accept masks that the default wouldn't.
+
+    Args:
+        class_dice: the Dice under which other classes fail, as `heart=0.85,clavicles=0.7`. By default, their kind's.
     """
-    for name, value in (("dice", dice), ("rate", rate), ("confidence", confidence)):
+    given = _parsed(class_dice)
+    for name, value in (("dice", dice), ("rate", rate), ("confidence", confidence), *given.items()):
         if not 0 < value < 1:
             raise MedttaError(f"{name} must lie between 0 and 1, not {value}")
     finished = open_run(run)
-    cases, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None, in_full=False)
-    one_a_study = {case.study_uid or case.file: case for case in cases}  # Two films of one study are not two trials.
-    scores = np.array([(case.confidence, case.dice) for case in one_a_study.values()])
-    confidences, failed = scores[:, 0], scores[:, 1] < dice
+    scored = score_run(finished, Path(labels), Path(ignore) if ignore else None, in_full=False)
+    with_lungs, least, unlabelled = _promised(read_description(finished.path), scored, dice, given)
+    cases = [it for it in scored.scores if least.keys() <= {*it.classes, *it.false_alarms} or not it.confidence]
+    studies = {
+        case.study_uid or case.file: case for case in cases
+    }.values()  # Two films of one study are not two trials.
+
+    def fails(case: Score) -> bool:
+        return (with_lungs and case.dice < dice) or any(case.fails(*it) for it in least.items())
+
+    confidences, failed = np.array([it.confidence for it in studies]), np.array([fails(it) for it in studies], bool)
     candidates = [it for it in THRESHOLDS if below_default or it >= MIN_CONFIDENCE]
     threshold = choose_threshold(confidences, failed, rate, confidence, candidates)
     if threshold is None:
         raise MedttaError(_why_not(confidences, failed, rate, confidence, candidates))
 
     accepted = confidences >= threshold
-    notes = tuple(f"{problem.file}: {problem.detail}" for problem in problems if problem.kind != "missing")
-    counts = len(scores), int(accepted.sum()), int(failed[accepted].sum())
-    calibration = Calibration(threshold, dice, rate, confidence, *counts, notes)
+    notes = [f"{it.file}: {it.detail}" for it in scored.problems if it.kind != "missing"]
+    notes += [f"{name} has no labels, so nothing is promised of it" for name in unlabelled]
+    counts = len(studies), int(accepted.sum()), int(failed[accepted].sum())
+    calibration = Calibration(threshold, dice if with_lungs else None, rate, confidence, *counts, tuple(notes), least)
     _store(calibration, finished, {case.scanner for case in cases}, StateFolder(Path(state)))
     return calibration
+
+
+def _parsed(class_dice: str | Mapping[str, float] | None) -> dict[str, float]:
+    if not isinstance(class_dice, str):
+        return dict(class_dice or {})
+    try:
+        return {name.strip(): float(value) for name, value in (it.split("=") for it in class_dice.split(","))}
+    except ValueError:
+        raise MedttaError(f"--class-dice takes pairs such as heart=0.85,clavicles=0.7, not {class_dice!r}") from None
+
+
+def _promised(
+    description: Mapping[str, Any], scored: Scored, dice: float, given: Mapping[str, float]
+) -> tuple[bool, dict[str, float], list[str]]:
+    """Of the classes that the run needs: whether the lungs count, each other's least Dice, and those without labels."""
+    kinds: dict[str, Any] = class_kinds(description) or {"lung": "lung"}
+    structures = [Structure(0, name, kind) for name, kind in kinds.items()]
+    needed = named(description["settings"].get("classes", ()), structures, "classes") or structures
+    least = {it.name: dice if it.is_lung else FAILURE_DICE_OF_KIND[it.kind] for it in needed if it.name in scored.kinds}
+    for name, value in given.items():
+        least |= {it.name: value for it in named([name], structures, "--class-dice") if it.name in least}
+    with_lungs = scored.has_lungs and any(it.is_lung for it in needed)
+    if not (with_lungs or least):
+        raise MedttaError(
+            f"the labels hold none of the classes that the run needs: {', '.join(it.name for it in needed)}"
+        )
+    return with_lungs, least, [it.name for it in needed if it.name not in least and not (it.is_lung and with_lungs)]
 
 
 def _store(calibration: Calibration, run: Run, scanners: Collection[str], folder: StateFolder) -> None:

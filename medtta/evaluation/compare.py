@@ -15,11 +15,10 @@ from medtta.anatomy.reference import load_reference
 from medtta.errors import MedttaError
 from medtta.evaluation.measures import interval
 from medtta.evaluation.plot import plot_dice
-from medtta.evaluation.scoring import LabelProblem, Score, score_run
+from medtta.evaluation.scoring import LabelProblem, Score, class_labels, score_run
 from medtta.io.atomic import write_atomically
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
-from medtta.io.labels.matching import match_labels
 from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
 from medtta.models.loading import ModelSource, load_model
@@ -80,9 +79,10 @@ def compare(
     each = [Settings.load(config, method=name) for name in dict.fromkeys(["none", *filter(None, names)])]
     out, truths, ignores = Path(out).resolve(), Path(labels), Path(ignore) if ignore else None
     survey = survey_for_run(Path(input), each[0], [out], [it.resolve() for it in (truths, ignores) if it])
-    if not match_labels(truths, {entry.file: entry.sop_uid for entry in survey.entries if entry.scanner}).labels:
-        raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=each[0].model)
+    uids = {entry.file: entry.sop_uid for entry in survey.entries if entry.scanner}
+    if not class_labels(truths, uids, {it.name: it.kind for it in loaded.structures}).files:
+        raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     reference = load_reference(each[0].reference, trust_model)
 
     rows, baseline = list[MethodScore](), dict[str, float]()
@@ -112,7 +112,8 @@ def compare(
                     device=device,
                     progress=lambda count, total: progress(count, total * len(each)),
                 )
-                scores, problems = score_run(run, truths, ignores, in_full=False)
+                scored = score_run(run, truths, ignores, in_full=False)
+                scores, problems = scored.scores, scored.problems
                 baseline = baseline or {score.file: score.dice for score in scores}
                 rows += _rows(run, scores, baseline)
         finally:

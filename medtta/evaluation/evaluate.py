@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
-from medtta.evaluation.scoring import FAILURE_DICE, LabelProblem, Score, score_run
+from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, LabelProblem, Score, Scored, score_run
 from medtta.io.tables import table_text
 from medtta.report.page import write_report
 from medtta.store.evaluation_files import results_digest
@@ -20,6 +20,7 @@ from medtta.store.results import as_table, open_run
 
 OVERALL = "overall"
 CURVE_POINTS = 200
+CLASS_COLUMNS = {"classes": "dice", "false_alarms": "false_alarms", "class_failures_accepted": "failures_accepted"}
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,14 @@ class ScannerScore:
     coverage: float
     dice_accepted: float | None
     failures_accepted: float | None
-    """The share of accepted masks under Dice 0.85."""
+    """The share of accepted masks with lungs under Dice 0.85; or without lungs to score, with any class failing."""
     normalised_aurc: float | None
     classes: dict[str, float]
-    """The mean Dice of each class, where the model and the labels have several."""
+    """The mean Dice of each class, over the radiographs whose label holds it."""
+    false_alarms: dict[str, float]
+    """For each finding, the share of the radiographs without it whose mask has it."""
+    class_failures_accepted: dict[str, float]
+    """For each class, the share of accepted masks that are a false alarm, or under the Dice for its kind."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +69,14 @@ def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None =
         ignore: a folder of masks of the pixels to leave out of the score.
     """
     finished = open_run(run)
-    scores, problems = score_run(finished, Path(labels), Path(ignore) if ignore else None)
+    scored = score_run(finished, Path(labels), Path(ignore) if ignore else None)
+    scores, problems = scored.scores, scored.problems
     by_scanner = defaultdict(list)
     for score in scores:
         by_scanner[score.scanner].append(score)
-    rows = [_summarise(scanner, by_scanner[scanner]) for scanner in sorted(by_scanner)]
+    rows = [_summarise(scanner, by_scanner[scanner], scored) for scanner in sorted(by_scanner)]
     mean = float(np.mean([row.dice for row in rows]))
-    evaluation = Evaluation(rows, _summarise(OVERALL, scores), mean, _curve(scores), scores, problems)
+    evaluation = Evaluation(rows, _summarise(OVERALL, scores, scored), mean, _curve(scores), scores, problems)
 
     with tables_lock(finished.path):
         ledger, present = Ledger(finished.path), open_run(run)  # The service may have added to it.
@@ -84,18 +90,25 @@ def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None =
 
 def _with_class_columns(rows: Sequence[ScannerScore] | Sequence[Score], evaluation: Evaluation) -> str:
     cells = [
-        {name: value for name, value in vars(row).items() if name != "classes"}
-        | {f"dice {name}": row.classes.get(name) for name in evaluation.overall.classes}
+        {name: value for name, value in vars(row).items() if name not in CLASS_COLUMNS}
+        | {
+            f"{heading} {name}": getattr(row, part).get(name)
+            for part, heading in CLASS_COLUMNS.items()
+            if hasattr(row, part)
+            for name in getattr(evaluation.overall, part)
+        }
         for row in rows
     ]
     return table_text(list(cells[0]), cells)
 
 
-def _summarise(scanner: str, scores: Sequence[Score]) -> ScannerScore:
+def _summarise(scanner: str, scores: Sequence[Score], scored: Scored) -> ScannerScore:
     dice, confidence = _columns(scores)
     accepted = dice[[score.accepted for score in scores]]
     measured = [score for score in scores if score.hd95_px is not None]
-    names = dict.fromkeys(name for score in scores for name in score.classes)
+    least = {name: FAILURE_DICE_OF_KIND[kind] for name, kind in scored.kinds.items()}
+    trusted = [score for score in scores if score.accepted]
+    failed = np.array([any(it.fails(*each) for each in least.items()) for it in trusted])
     in_mm = all(score.hd95_mm is not None for score in measured)
     distances = np.array([score.hd95_mm if in_mm else score.hd95_px for score in measured])
     return ScannerScore(
@@ -107,10 +120,23 @@ def _summarise(scanner: str, scores: Sequence[Score]) -> ScannerScore:
         hd95_unit="mm" if in_mm else "px",
         coverage=len(accepted) / len(scores),
         dice_accepted=_mean(accepted),
-        failures_accepted=_mean(accepted < FAILURE_DICE),
+        failures_accepted=_mean(accepted < FAILURE_DICE if scored.has_lungs else failed),
         normalised_aurc=normalised_aurc(dice, confidence),
-        classes={name: fmean(it.classes[name] for it in scores if name in it.classes) for name in names},
+        classes=_means({name: [it.classes[name] for it in scores if name in it.classes] for name in least}),
+        false_alarms=_means(
+            {name: [it.false_alarms[name] for it in scores if name in it.false_alarms] for name in least}
+        ),
+        class_failures_accepted=_means(
+            {
+                name: [it.fails(name, least[name]) for it in trusted if name in it.classes or name in it.false_alarms]
+                for name in least
+            }
+        ),
     )
+
+
+def _means(by_class: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    return {name: fmean(values) for name, values in by_class.items() if values}
 
 
 def _curve(scores: Sequence[Score]) -> list[tuple[float, float]]:

@@ -1,12 +1,15 @@
 """Each radiograph of a run against its label."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from statistics import fmean
+from typing import Any, Literal
 
 import numpy as np
 
+from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError
 from medtta.evaluation.measures import hd95, outline
 from medtta.imaging.dice import dice
@@ -16,7 +19,7 @@ from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.geometry import WrongSize
 from medtta.io.labels.matching import Matches, match_labels
-from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask, read_numbers, read_region
+from medtta.io.labels.reading import Subject, better_flip, read_mask, read_numbers, read_region
 from medtta.report.outlines import as_script, mask_outline
 from medtta.store.approved import models_mask, models_own
 from medtta.store.journal import Record, all_records
@@ -24,6 +27,9 @@ from medtta.store.layout import LABEL_OUTLINES, output_name
 from medtta.store.results import Result, Run, read_description
 
 FAILURE_DICE = 0.85
+FAILURE_DICE_OF_KIND = {"lung": FAILURE_DICE, "heart": 0.8, "anatomy": 0.6, "unknown": 0.6, "finding": 0.3}
+FALSE_ALARM = 0.01
+"""A finding on more than this share of a picture whose label has none."""
 THREADS = 4
 OUTLINE_SIDE = 400
 NO_MATCH = "no label matches its path, stem or SOP Instance UID"
@@ -37,11 +43,16 @@ class Score:
     accepted: bool
     confidence: float
     dice: float
-    """0 for a radiograph that got no mask."""
+    """Of the lungs; 0 for a radiograph that got no mask. Where no lungs are scored, the mean of its classes'."""
     hd95_mm: float | None = None
     hd95_px: float | None = None
     classes: dict[str, float] = field(default_factory=dict)
-    """For a model of several classes, the Dice of each that is labelled."""
+    """The Dice of each class that its label holds."""
+    false_alarms: dict[str, bool] = field(default_factory=dict)
+    """For each finding that its label lacks, whether the mask has it."""
+
+    def fails(self, name: str, least_dice: float) -> bool:
+        return self.false_alarms.get(name, False) or self.classes.get(name, 1) < least_dice
 
 
 @dataclass(frozen=True)
@@ -53,106 +64,185 @@ class LabelProblem:
     detail: str
 
 
-def score_run(
-    run: Run, labels: Path, ignore: Path | None, in_full: bool = True
-) -> tuple[list[Score], list[LabelProblem]]:
-    """`in_full` adds distances and each class's Dice, and keeps each label's outline in the run for its viewer."""
+@dataclass(frozen=True)
+class Scored:
+    scores: list[Score]
+    problems: list[LabelProblem]
+    has_lungs: bool
+    """Whether the model and the labels both have lungs."""
+    kinds: dict[str, str]
+    """Of each class that is labelled."""
+
+
+def class_kinds(description: Mapping[str, Any]) -> dict[str, str]:
+    """Of a run's classes, in the order of their numbers. Format 2 noted only which are lung."""
+    kinds, lungs = description.get("class_kinds", {}), description.get("lung_classes", ())
+    return {
+        name: "lung" if int(number) in lungs else kinds.get(number) or kind_of(name).replace("lung", "anatomy")
+        for number, name in description.get("classes", {}).items()
+    }
+
+
+def class_labels(folder: Path, sop_uids: Mapping[str, str], kinds: Mapping[str, str]) -> ClassLabels:
+    lungs, findings = ([it for it in kinds if kinds[it] in wanted] for wanted in (["lung"], ["finding", "unknown"]))
+    return ClassLabels(folder, sop_uids, list(kinds), lungs, findings)
+
+
+def score_run(run: Run, labels: Path, ignore: Path | None, in_full: bool = True) -> Scored:
+    """`in_full` adds distances, and keeps each label's outline in the run for its viewer."""
     radiographs = [result for result in run.results if result.scanner]
-    uids, description = {result.file: result.sop_uid for result in radiographs}, read_description(run.path)
-    truths, ignores = match_labels(labels, uids), match_labels(ignore, uids) if ignore else Matches()
-    wanted = [result for result in radiographs if result.status != "skipped" or result.file in truths.labels]
-    names = description.get("classes", {}) if in_full else {}
-    lungs = [names[str(number)] for number in description["lung_classes"]] if names else []
-    classes = ClassLabels(labels, uids, list(names.values()), lungs) if names else None
-    scorer = _Scorer(run.path, all_records(run.path), truths, ignores, classes, in_full)
+    uids, kinds = {result.file: result.sop_uid for result in radiographs}, class_kinds(read_description(run.path))
+    truths, ignores = class_labels(labels, uids, kinds), match_labels(ignore, uids) if ignore else Matches()
+    wanted = [result for result in radiographs if result.status != "skipped" or result.file in truths.files]
+    has_lungs = truths.has_lungs and bool(truths.shared.labels or not truths.files)
+    scorer = _Scorer(run.path, all_records(run.path), truths, ignores, kinds, has_lungs, in_full)
     with quiet_pydicom(), ThreadPoolExecutor(THREADS) as threads:
         found = [item for items in threads.map(scorer.score, wanted) for item in items]
 
     problems = [item for item in found if isinstance(item, LabelProblem)]
-    for kind, matches in (("label", truths), ("ignore mask", ignores)):
+    for kind, matches in (("label", truths.shared), ("ignore mask", ignores)):
         usual = f"this {kind} matches no radiograph"
         problems += [LabelProblem(name, "unused", why or usual) for name, why in matches.unused.items()]
     scores = [item for item in found if isinstance(item, Score)]
     if not scores:
-        is_vague = {it: it.kind == "missing" and it.file not in truths.missing for it in problems}
+        is_vague = {it: it.kind == "missing" and it.file not in truths.shared.missing for it in problems}
         first = min(problems, key=lambda it: (is_vague[it], it.detail.endswith("no radiograph")), default=None)
         why = f"; for one, {first.file}: {first.detail}" if first else ""
         raise MedttaError(f"no radiograph of {run.path} has a usable label in {labels}{why}")
-    return scores, problems
+
+    # A finding that no label holds was not looked for, unless it has a folder, or is all that the model has.
+    labelled = {name for score in scores for name in score.classes}.union(
+        truths.own_files, kinds if len(kinds) == 1 else ()
+    )
+    scores = [
+        replace(it, false_alarms={name: alarm for name, alarm in it.false_alarms.items() if name in labelled})
+        for it in scores
+    ]
+    return Scored(scores, problems, has_lungs, {name: kind for name, kind in kinds.items() if name in labelled})
 
 
 @dataclass(frozen=True)
 class _Scorer:
     run: Path
     records: dict[str, Record]
-    truths: Matches
+    truths: ClassLabels
     ignores: Matches
-    classes: ClassLabels | None
+    kinds: dict[str, str]
+    has_lungs: bool
     in_full: bool
 
     def score(self, result: Result) -> list[Score | LabelProblem]:
-        file, truths, ignores = result.file, self.truths, self.ignores
-        if rivals := truths.ambiguous.get(file) or ignores.ambiguous.get(file):
+        file, shared, ignores = result.file, self.truths.shared, self.ignores
+        if rivals := shared.ambiguous.get(file) or ignores.ambiguous.get(file):
             return [LabelProblem(file, "ambiguous", rivals)]
-        if file not in truths.labels:
-            return [LabelProblem(file, "missing", truths.missing.get(file, NO_MATCH))]
-        known = file, result.study_uid, result.scanner, result.status == "accepted", result.confidence or 0.0
+        if file not in (shared.labels if self.has_lungs else self.truths.files):
+            return [LabelProblem(file, "missing", shared.missing.get(file, NO_MATCH))]
+        score = Score(
+            file, result.study_uid, result.scanner, result.status == "accepted", result.confidence or 0.0, 0.0
+        )
         if result.status in ("failed", "skipped"):
-            return [Score(*known, dice=0.0)]
+            return [score]
         record = self.records.get(file) or Record(result, "", {result.mask: ""})
         if (mask_path := models_mask(self.run, record)) is None:
             return [LabelProblem(file, "edited", "its mask was edited or taken out, so it is no longer the model's")]
 
-        reading = f"the mask {mask_path.name}"
+        reading, truth = f"the mask {mask_path.name}", None
         try:
             mask = read_mask(mask_path)
             subject = Subject(mask.shape, record.grid, result.sop_uid)
-            reading = f"the label {truths.labels[file][0].name}"
-            truth = read_lungs(truths.labels[file], subject)
-            if misplaced := better_flip(truth, mask):
-                return [LabelProblem(file, "flipped", f"{reading}: {misplaced}")]
+            if self.has_lungs:
+                reading = f"the label {shared.labels[file][0].name}"
+                truth = self.truths.read_lungs(file, subject)
+                if misplaced := better_flip(truth, mask):
+                    return [LabelProblem(file, "flipped", f"{reading}: {misplaced}")]
             reading = "its ignore mask"
             ignored = read_region(ignores.labels[file], subject) if file in ignores.labels else None
         except MedttaError as error:
             return [_unreadable(file, reading, error)]
+        if truth is None:
+            return [self._without_lungs(score, record, subject, mask)]
         if ignored is not None and not (truth & ~ignored).any():
             return [LabelProblem(file, "unreadable", "its ignore mask covers all of the lungs")]
-        if not self.in_full:
-            return [Score(*known, _dice(mask, truth, ignored))]
 
-        label = {"outlines": {"label": mask_outline((record.turn or Turn()).apply(truth), OUTLINE_SIDE)}}
-        write_atomically(self.run / output_name(LABEL_OUTLINES, file, "view"), as_script(label))
-        score = Score(*known, _dice(mask, truth, ignored), *_distances(result, mask, truth, ignored))
+        problems, classes = [], {}
         try:
-            return [replace(score, classes=self._by_class(record, subject, ignored))]
+            classes = self.truths.read(file, subject) if self.kinds else {}
         except MedttaError as error:
-            return [score, _unreadable(file, "only its lungs are scored, not each class", error)]
+            problems.append(_unreadable(file, "only its lungs are scored, not each class", error))
+        # In a label map, a clavicle or an opacity hides whether there is lung beneath it.
+        hidden = [
+            it & ~truth & mask for name, it in classes.items() if self._overlies(name) and not self.truths.own_files
+        ]
+        ignored = _union(ignored, *hidden)
+        score = replace(self._by_class(score, record, classes, mask, ignored), dice=_dice(mask, truth, ignored))
+        if self.in_full:
+            self._keep_outline(record, truth)
+            score = replace(score, **_distances(result, mask, truth, ignored))
+        return [score, *problems]
 
-    def _by_class(self, record: Record, subject: Subject, ignored: np.ndarray | None) -> dict[str, float]:
-        file, name = record.result.file, record.result.labelmap
-        if not (self.classes and name and (path := models_own(self.run, record, name))):
-            return {}
-        truths, numbers = self.classes.read(file, self.truths.labels[file], subject), read_numbers(path)
-        return {
-            name: _dice(numbers == number, truths[name], ignored if name in self.classes.lungs else None)
-            for number, name in enumerate(self.classes.names, 1)
-            if name in truths
-        }
+    def _without_lungs(self, score: Score, record: Record, subject: Subject, mask: np.ndarray) -> Score | LabelProblem:
+        try:
+            classes = self.truths.read(score.file, subject)
+        except MedttaError as error:
+            return _unreadable(score.file, "its label", error)
+        score = self._by_class(score, record, classes, mask, None)
+        if not (figures := [*score.classes.values(), *(not it for it in score.false_alarms.values())]):
+            return LabelProblem(score.file, "unreadable", f"its label holds none of: {', '.join(self.kinds)}")
+        if self.in_full:
+            self._keep_outline(record, np.logical_or.reduce(list(classes.values())))
+        return replace(score, dice=fmean(figures))
+
+    def _by_class(
+        self, score: Score, record: Record, truths: dict[str, np.ndarray], mask: np.ndarray, ignored: np.ndarray | None
+    ) -> Score:
+        if not (truths and record.result.labelmap and (path := models_own(self.run, record, record.result.labelmap))):
+            return score
+        numbers = read_numbers(path)
+        found = {name: numbers == number for number, name in enumerate(self.kinds, 1)}
+        if len(self.truths.lungs) == 1:
+            found[self.truths.lungs[0]] = mask
+        else:  # The label map doesn't say which lung lies beneath another class.
+            ignored = _union(ignored, *(it for name, it in found.items() if self._overlies(name)))
+        labelled = [name for name in self.kinds if name in truths]
+        return replace(
+            score,
+            classes={
+                name: _dice(found[name], truths[name], ignored if name in self.truths.lungs else None)
+                for name in labelled
+                if truths[name].any()
+            },
+            false_alarms={
+                name: bool(found[name].mean() > FALSE_ALARM)
+                for name in labelled
+                if name in self.truths.findings and not truths[name].any()
+            },
+        )
+
+    def _overlies(self, name: str) -> bool:
+        return self.kinds[name] not in ("lung", "heart")
+
+    def _keep_outline(self, record: Record, truth: np.ndarray) -> None:
+        label = {"outlines": {"label": mask_outline((record.turn or Turn()).apply(truth), OUTLINE_SIDE)}}
+        write_atomically(self.run / output_name(LABEL_OUTLINES, record.result.file, "view"), as_script(label))
 
 
 def _unreadable(file: str, reading: str, error: MedttaError) -> LabelProblem:
     return LabelProblem(file, "wrong size" if isinstance(error, WrongSize) else "unreadable", f"{reading}: {error}")
 
 
+def _union(*masks: np.ndarray | None) -> np.ndarray | None:
+    present = [it for it in masks if it is not None]
+    return np.logical_or.reduce(present) if present else None
+
+
 def _dice(mask: np.ndarray, truth: np.ndarray, ignored: np.ndarray | None) -> float:
     return float(dice(mask, truth) if ignored is None else dice(mask & ~ignored, truth & ~ignored))
 
 
-def _distances(
-    result: Result, mask: np.ndarray, truth: np.ndarray, ignored: np.ndarray | None
-) -> tuple[float | None, float | None]:
+def _distances(result: Result, mask: np.ndarray, truth: np.ndarray, ignored: np.ndarray | None) -> dict[str, Any]:
     first, second = outline(mask, ignored), outline(truth, ignored)
     pixels, down, across = hd95(first, second), result.row_spacing, result.column_spacing
     if pixels is None or not (down and across):
-        return None, pixels
-    return pixels * down if down == across else hd95(first * [down, across], second * [down, across]), pixels
+        return {"hd95_px": pixels}
+    millimetres = pixels * down if down == across else hd95(first * [down, across], second * [down, across])
+    return {"hd95_mm": millimetres, "hd95_px": pixels}

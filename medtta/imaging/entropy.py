@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from scipy.optimize import brentq
 from scipy.special import entr, expit
 from torch import Tensor
@@ -23,3 +24,8 @@ def reliable_entropy(classes: int) -> float:
 
 UNCERTAIN_LOGIT: float = brentq(lambda logit: entr(expit([logit, -logit])).sum() - reliable_entropy(2), 0, 10)
 """With two classes, a pixel's entropy is E0 or more when its logit is nearer to zero than this."""
+
+
+def entropy_of_logit(logit: Tensor) -> Tensor:
+    """Of each pixel of an (H, W) logit, for one class against all else."""
+    return entropy(torch.stack([torch.zeros_like(logit), logit])[None])

@@ -1,6 +1,6 @@
 """Several classes' masks as one picture of their numbers, and a person's correction of the lungs among them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -8,18 +8,18 @@ from medtta.imaging.sides import full_size_sides, shared_out
 from medtta.imaging.turns import Turn
 
 
-def as_labelmap(masks: Sequence[np.ndarray]) -> np.ndarray:
-    """Numbered from 1. Where classes overlap, the smaller shows."""
+def as_labelmap(masks: Sequence[np.ndarray], beneath: Collection[int] = ()) -> np.ndarray:
+    """Numbered from 1. Where classes overlap, the smaller shows; but any other shows over those `beneath`."""
     labelmap = np.zeros(masks[0].shape, np.uint8)
-    for index in sorted(range(len(masks)), key=lambda index: -np.count_nonzero(masks[index])):
+    for index in sorted(range(len(masks)), key=lambda index: (index not in beneath, -np.count_nonzero(masks[index]))):
         np.copyto(labelmap, index + 1, where=masks[index])
     return labelmap
 
 
 def with_other_lungs(
-    masks: Sequence[np.ndarray], lung_names: dict[int, str], lungs: np.ndarray, turn: Turn
+    masks: Sequence[np.ndarray], lung_names: dict[int, str], lungs: np.ndarray, turn: Turn, beside: Collection[int] = ()
 ) -> list[np.ndarray]:
-    """`masks`, with `lungs` in place of those whose index is in `lung_names`. Other classes give way to added lung."""
+    """`masks`, with `lungs` in place of those whose index is in `lung_names`. Those `beside` give way to added lung."""
     old = [masks[index] for index in lung_names]
     added = lungs & ~np.logical_or.reduce(old)
     rights = ["right" in name.casefold() for name in lung_names.values()]
@@ -28,4 +28,6 @@ def with_other_lungs(
     else:
         nearest = shared_out(lungs, old)
     new = {index: (was & lungs) | (near & added) for index, was, near in zip(lung_names, old, nearest, strict=True)}
-    return [new[index] if index in new else mask & ~added for index, mask in enumerate(masks)]
+    return [
+        new[index] if index in new else mask & ~added if index in beside else mask for index, mask in enumerate(masks)
+    ]

@@ -12,6 +12,7 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 
 from medtta import __version__
+from medtta.anatomy.names import names_lung
 from medtta.imaging.sides import full_size_sides
 from medtta.imaging.turns import Turn
 from medtta.io.dicom_header import instance_uid, numbers, read_dicom, sop_class, text
@@ -109,6 +110,8 @@ def _finished(seg: Dataset, masks: Sequence[np.ndarray], standing: Standing) -> 
 
     doubt = SIDES_IN_DOUBT * str(seg.get("SeriesDescription", "")).endswith(SIDES_IN_DOUBT)
     seg.SeriesNumber, description, seg.ContentLabel = _STANDINGS[standing]
+    if not any(names_lung(it.SegmentedPropertyTypeCodeSequence[0].CodeMeaning) for it in seg.SegmentSequence):
+        description, seg.ContentLabel = description.replace("lung ", ""), seg.ContentLabel.replace("LUNGS", "MASKS")
     seg.SeriesDescription = description + doubt
     for segment in seg.SegmentSequence:
         segment.SegmentLabel = WARNING * (standing == "abstained") + segment.SegmentLabel.removeprefix(WARNING)

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
@@ -10,7 +11,11 @@ import numpy as np
 from monai.transforms import Transform
 from torch import Tensor, nn
 
+from medtta.io.names import OTHER_ORGAN
+from medtta.models.outputs import OutputClasses
+
 _NO_EFFECT = ("keys", "allow_missing_keys", "lazy", "device", "sw_device", "progress", "sw_batch_size")
+_NOT_LUNG_ITSELF = re.compile("non.?lung|not.?lung|lesion|nodule|mass|tumou?r|opacit|infect|vessel|airway|outside")
 
 
 def weights_hash(network: nn.Module) -> str:
@@ -22,6 +27,17 @@ def weights_hash(network: nn.Module) -> str:
 def model_hash(network: nn.Module, parts: Iterable[Any]) -> str:
     """The weights' hash, followed by one of whatever else decides a mask."""
     return weights_hash(network) + hashlib.sha256(repr(_plain(list(parts))).encode()).hexdigest()[:32]
+
+
+def hashed_classes(classes: OutputClasses, chosen: tuple[int, ...]) -> OutputClasses:
+    """What a hash holds of the classes. It must stay the same when medtta gets better at reading their names."""
+    mentioned = [it.channel for it in classes.structures if _mentions_lung(it.name)]
+    alone = [it.channel for it in classes.structures if not OTHER_ORGAN.search(it.name.casefold())]
+    return OutputClasses(classes.sigmoid, chosen or tuple(sorted({*classes.lungs, *mentioned})) or tuple(alone))
+
+
+def _mentions_lung(name: str) -> bool:
+    return bool(re.search("lung|pulmo", name.casefold()) and not _NOT_LUNG_ITSELF.search(name.casefold()))
 
 
 def format_1_hash(network: nn.Module, kinds: list[str], min_side: int | None, transpose: bool, flips: tuple) -> str:

@@ -14,14 +14,14 @@ from medtta.imaging.dice import dice
 from medtta.imaging.geometry import take_from
 from medtta.imaging.phantoms import chest
 from medtta.models.bundle import Bundle, describe_channels, read_bundle
+from medtta.models.channels import Trial, output_classes
 from medtta.models.files import read_model_file
 from medtta.models.frozen import private_copy
-from medtta.models.identity import format_1_hash, model_hash
-from medtta.models.lung_channels import output_classes
+from medtta.models.identity import format_1_hash, hashed_classes, model_hash
 from medtta.models.outputs import OutputClasses
 from medtta.models.preprocessing import PROBE_SHAPE, PROBE_SPACING, Preprocessing, Step
 from medtta.models.programs import limits_of
-from medtta.models.structures import Structure, structures_of
+from medtta.models.structures import Structure
 from medtta.models.upright import Upright
 from medtta.networks.reference import READOUTS
 from medtta.settings import ModelSettings
@@ -45,10 +45,13 @@ class Model:
     hash: str
     format_1_hash: str
     is_shipped: bool
-    structures: tuple[Structure, ...]
     source: str | None
     """What loads it again; None for a module."""
     bundle: Bundle
+
+    @property
+    def structures(self) -> tuple[Structure, ...]:
+        return self.classes.structures
 
 
 def load_model(
@@ -66,23 +69,21 @@ def load_model(
         network.learned_loss = bundle.learned_loss
 
     steps, upright, example = _try_on_phantom(bundle, settings)
-    names, count = settings.classes or bundle.channel_names, upright.first_output.shape[1]
-    if settings.classes and len(names) != count:
-        raise MedttaError(f"model.classes must name each of the network's {count} output channels, not {len(names)}")
-    classes = output_classes(upright, settings, partial(_phantoms, steps), bundle.sigmoid, names)
+    classes = output_classes(upright, settings, partial(_phantoms, steps), bundle.sigmoid, bundle.channel_names)
     if steps.affine == "unknown" and "Orientation" in steps.kinds:
         # Whether MONAI gives such a loader an affine depends on the files that the model was trained on.
         other = _try_on_phantom(bundle, settings, affine="identity")
         if _phantom_dice(other[0], other[1], classes) > _phantom_dice(steps, upright, classes) + 0.05:
             steps, upright, example = other
 
-    parts = [bundle.definition, steps.steps, steps.value_range, steps.turn, example.shape, bundle.windows, classes]
+    upright.classes = classes
+    parts = [bundle.definition, steps.steps, steps.value_range, steps.turn, example.shape, bundle.windows]
+    parts.append(hashed_classes(classes, settings.lung_channels))
     if not (bundle.definition or network.state_dict()):  # A frozen ScriptModule shows no weights.
         parts.append(upright.first_output.std().round(decimals=4))
     old_hash = format_1_hash(network, steps.kinds, steps.min_side, steps.turn.transpose, steps.turn.flips)
     name, hashes = Path(source).name if source else type(model).__name__, (model_hash(network, parts), old_hash)
-    structures = structures_of(upright.first_logits, classes, names)
-    return Model(name, upright, steps, classes, example, *hashes, source in SHIPPED, structures, source, bundle)
+    return Model(name, upright, steps, classes, example, *hashes, source in SHIPPED, source, bundle)
 
 
 def model_notes(model: Model) -> list[str]:
@@ -93,7 +94,7 @@ def model_notes(model: Model) -> list[str]:
 def _value_range_notes(model: Model) -> list[str]:
     """Says so if the model finds no lungs in phantoms, and does find them under another `model.value_range`."""
     steps, fit = model.preprocessing, partial(_phantom_dice, network=model.network, classes=model.classes)
-    if model.is_shipped or fit(steps) > 0.6:
+    if model.is_shipped or not model.classes.has_lungs or fit(steps) > 0.6:
         return []
     fits = {other: fit(steps.with_value_range(other)) for other in USUAL_RANGES if other != steps.value_range}
     if fits[best := max(fits, key=fits.__getitem__)] < 0.8:
@@ -155,18 +156,19 @@ def _try_on_phantom(
     raise MedttaError(f"the model doesn't run on a test picture: {one_line(failures[0])}") from failures[0]
 
 
-def _phantoms(steps: Preprocessing) -> tuple[Tensor, Tensor]:
+def _phantoms(steps: Preprocessing) -> Trial:
     """One drawn chest under three tone curves, preprocessed, and its lungs."""
     picture, lungs = chest(0, PROBE_SHAPE)
     inputs, placements = zip(*(steps(255 * picture**gamma, PROBE_SPACING) for gamma in (1, 0.6, 1.6)), strict=True)
     size = inputs[0].shape[-2:]
     drawn = torch.from_numpy(lungs).float()[None, None] - 0.5
     batch = torch.cat([F.interpolate(image[None], size) for image in inputs])
-    return batch, torch.cat([take_from(drawn, placement, size)[:, 0] > 0 for placement in placements])
+    return Trial(batch, torch.cat([take_from(drawn, placement, size)[:, 0] > 0 for placement in placements]))
 
 
 @torch.no_grad()
 def _phantom_dice(steps: Preprocessing, network: Upright, classes: OutputClasses) -> float:
-    inputs, lungs = _phantoms(steps)
+    inputs, lungs, *_ = _phantoms(steps)
     logits = torch.cat([network(one) for one in inputs.split(1)])
-    return float(dice(classes.lung_logit(logits)[:, 0] > 0, lungs).max())
+    marked = classes.mask_logit(logits)[:, 0] > 0
+    return float(dice(marked, lungs).max())

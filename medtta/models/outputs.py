@@ -1,13 +1,14 @@
 """Reading a network's output, whatever its form."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from medtta.models.structures import Structure, named
 
 
 def plain(tensor: Tensor) -> Tensor:
@@ -25,24 +26,35 @@ def main_output(output: Any, size: tuple[int, ...] | None = None) -> Tensor:
 
 @dataclass(frozen=True)
 class OutputClasses:
-    """What a network's output channels mean.
+    """What a network's output channels mean. With no arguments, all but a softmax's first are lung.
 
     Args:
         sigmoid: each channel has a sigmoid of its own. A single channel always has.
-        lungs: the channels that are lung; by default all but a softmax's first.
+        lungs: the channels that are lung.
+        structures: every class but the background. Empty for a model whose one class is the lungs.
     """
 
     sigmoid: bool = False
     lungs: tuple[int, ...] = ()
+    structures: tuple[Structure, ...] = ()
 
-    def as_text(self) -> str:
-        """For MONAI's metadata, which takes nested values apart."""
-        return json.dumps(asdict(self))
+    @property
+    def has_lungs(self) -> bool:
+        return bool(self.lungs or not self.structures)
 
-    @classmethod
-    def from_text(cls, text: str) -> "OutputClasses":
-        values = json.loads(text)
-        return cls(values["sigmoid"], tuple(values["lungs"]))
+    @property
+    def others(self) -> list[Structure]:
+        """The classes that aren't lung."""
+        return [it for it in self.structures if not it.is_lung]
+
+    @property
+    def overlying(self) -> list[Structure]:
+        """The classes that the reference doesn't know."""
+        return [it for it in self.structures if not it.is_known]
+
+    def needed(self, names: Sequence[str]) -> list[str]:
+        """The classes that the setting `classes` names, as the model spells them. With none, all are needed."""
+        return [it.name for it in named(names, self.structures or [Structure(0, "lung", "lung")], "classes")]
 
     def as_softmax(self, logits: Tensor) -> Tensor:
         """Logits for a softmax over axis 1. Each sigmoid channel becomes a two-class image of its own."""
@@ -51,35 +63,49 @@ class OutputClasses:
         logits = logits.flatten(0, 1)[:, None]
         return torch.cat([torch.zeros_like(logits), logits], 1)
 
-    def lung_logit(self, logits: Tensor) -> Tensor:
-        """(N, 1, H, W) log-odds of any lung class against all the others."""
-        lungs = self.lung_channels(logits)
+    def logit_of(self, logits: Tensor, channels: Sequence[int]) -> Tensor:
+        """(N, 1, H, W) log-odds of any of `channels` against all the others."""
         if self.is_sigmoid(logits):
-            return logits[:, lungs].amax(1, keepdim=True)
+            return logits[:, channels].amax(1, keepdim=True)
         if logits.shape[1] == 2:
-            return (logits[:, lungs[0]] - logits[:, 1 - lungs[0]])[:, None]
-        others = [channel for channel in range(logits.shape[1]) if channel not in lungs]
-        return logits[:, lungs].logsumexp(1, keepdim=True) - logits[:, others].logsumexp(1, keepdim=True)
+            return (logits[:, channels[0]] - logits[:, 1 - channels[0]])[:, None]
+        rest = [channel for channel in range(logits.shape[1]) if channel not in channels]
+        return logits[:, channels].logsumexp(1, keepdim=True) - logits[:, rest].logsumexp(1, keepdim=True)
 
-    def with_lung_logit(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        """`logits` with the lung channels moved together, so that their log-odds are `wanted`."""
+    def mask_channels(self, logits: Tensor) -> list[int]:
+        """Those that make up `masks/`: the lungs, or without them all classes."""
+        foreground = [it.channel for it in self.structures] or range(not self.is_sigmoid(logits), logits.shape[1])
+        return list(self.lungs or foreground)
+
+    def mask_logit(self, logits: Tensor) -> Tensor:
+        return self.logit_of(logits, self.mask_channels(logits))
+
+    def with_mask_logit(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        """`logits` with the mask's channels moved together, so that their log-odds are `wanted`."""
         moved = logits.clone()
-        moved[:, self.lung_channels(logits)] += wanted - self.lung_logit(logits)
+        moved[:, self.mask_channels(logits)] += wanted - self.mask_logit(logits)
         return moved
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.is_sigmoid(logits) else logits.softmax(1)
 
-    def weighted_mean(self, logits: Tensor, weights: Tensor) -> Tensor:
+    def weighted_mean(self, logits: Tensor, weights: Tensor | float) -> Tensor:
         """The (1, C, H, W) logits of a batch's mean probabilities."""
         mean = (weights * self.probabilities(logits)).sum(0, keepdim=True)
         return mean.logit(1e-7) if self.is_sigmoid(logits) else mean.clamp_min(1e-9).log()
 
+    def with_channels_of(self, logits: Tensor, other: Tensor, channels: Sequence[int]) -> Tensor:
+        """`logits`, but with the probabilities that `other` gives these channels."""
+        if self.is_sigmoid(logits):
+            return logits.index_copy(1, logits.new_tensor(channels).long(), other[:, channels])
+        taken = other.softmax(1)[:, channels]
+        chances = logits.index_fill(1, logits.new_tensor(channels).long(), -torch.inf).softmax(1)
+        chances *= (1 - taken.sum(1, keepdim=True)).clamp_min(0)
+        chances[:, channels] = taken
+        return chances.clamp_min(1e-9).log()
+
     def is_sigmoid(self, logits: Tensor) -> bool:
         return self.sigmoid or logits.shape[1] == 1
-
-    def lung_channels(self, logits: Tensor) -> list[int]:
-        return list(self.lungs or range(0 if self.is_sigmoid(logits) else 1, logits.shape[1]))
 
 
 def are_probabilities(output: Tensor) -> bool:

@@ -1,12 +1,11 @@
-"""The classes of a model that has more than one, such as right lung, left lung and heart."""
+"""A model's classes, such as right lung, heart and pneumothorax."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-
-from medtta.models.outputs import OutputClasses
+from medtta.anatomy.names import Kind, kind_of
+from medtta.errors import MedttaError
+from medtta.io.names import words
 
 
 @dataclass(frozen=True)
@@ -15,31 +14,33 @@ class Structure:
 
     channel: int
     name: str
-    is_lung: bool
-    may_overlap: bool
+    kind: Kind
+    may_overlap: bool = False
     """It has a sigmoid of its own."""
 
+    @property
+    def is_lung(self) -> bool:
+        return self.kind == "lung"
 
-def structures_of(logits: Tensor, classes: OutputClasses, names: Sequence[str]) -> tuple[Structure, ...]:
-    """From a network's output for one picture. Nothing for a model of one class."""
-    lungs, is_sigmoid = classes.lung_channels(logits), classes.is_sigmoid(logits)
-    names = names if len(names) == logits.shape[1] else [""] * logits.shape[1]
-    others = [channel for channel in range(len(names)) if channel not in lungs]
-    background = [channel for channel in others if names[channel].casefold() in ("background", "bg")]
-    if not background and (not is_sigmoid or (0 in others and not names[0] and logits[0, 0, 2, 2] > 0)):
-        background = others[:1]
-    channels = [channel for channel in range(len(names)) if channel not in background[:1]]
-    found = tuple(
-        Structure(it, names[it] or f"{'lung' if it in lungs else 'class'} {number}", it in lungs, is_sigmoid)
-        for number, it in enumerate(channels, 1)
-    )
-    return found if len(found) > 1 else ()
+    @property
+    def is_known(self) -> bool:
+        """The reference segments it too. Any other class may lie over those that are known."""
+        return self.kind in ("lung", "heart")
 
 
-def structure_logits(logits: Tensor, structures: Sequence[Structure]) -> Tensor:
-    """(C, H, W) to (structures, H, W). In a softmax each competes only within the lungs, or only outside them."""
-    lungs, found = {it.channel for it in structures if it.is_lung}, []
-    for it in structures:
-        rivals = [other for other in range(len(logits)) if other != it.channel and (other in lungs) == it.is_lung]
-        found.append(logits[it.channel] - (logits[rivals].amax(0) if rivals and not it.may_overlap else 0))
-    return torch.stack(found) if found else logits[:0]
+def named(wanted: Sequence[str], structures: Sequence[Structure], setting: str) -> list[Structure]:
+    """The structures that a setting names, in any case or spelling. `lungs` also stands for each lung."""
+    chosen = []
+    for name in wanted:
+        found = [it for it in structures if _spelt(it.name) == _spelt(name)]
+        if not found and len(words(name)) == 1 and kind_of(name) == "lung":
+            found = [it for it in structures if it.is_lung]
+        if not found:
+            known = ", ".join(it.name for it in structures)
+            raise MedttaError(f"{setting} names {name!r}, which is none of the model's classes: {known}")
+        chosen += found
+    return [it for it in structures if it in chosen]
+
+
+def _spelt(name: str) -> list[str]:
+    return sorted(word.removesuffix("s") for word in words(name))

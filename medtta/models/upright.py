@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from medtta.imaging.turns import Turn
-from medtta.models.outputs import are_probabilities, as_logits, main_output
+from medtta.models.outputs import OutputClasses, are_probabilities, as_logits, main_output
 
 
 class Upright(nn.Module):
@@ -23,6 +23,8 @@ class Upright(nn.Module):
         self.network, self.turn, self.windows = network.eval(), turn, windows
         self.requires_grad_(False)
         self.gives_probabilities = False
+        self.classes: OutputClasses | None = None
+        """Set by `load_model`, so that adapters and the plugin know what its bundle says of its channels."""
         with torch.no_grad():
             try:
                 self.first_output = self._laid_out(torch.channels_last)(example)

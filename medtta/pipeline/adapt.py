@@ -40,6 +40,7 @@ def adapt(
     format: str | Sequence[str] | None = None,
     probabilities: bool | None = None,
     min_confidence: float | None = None,
+    classes: str | Sequence[str] | None = None,
     scanner_tags: str | Sequence[str] | None = None,
     scanner_table: str | Path | None = None,
     device: str | None = None,
@@ -55,6 +56,7 @@ def adapt(
         MedttaError: if the run can't start or go on. A bad file only gets a row.
     """
     chosen = {"method": method, "episode": episode, "format": format, "probabilities": probabilities}
+    chosen |= {"classes": classes}
     settings = Settings.load(
         config, **chosen, min_confidence=min_confidence, scanner_tags=scanner_tags, scanner_table=scanner_table
     )

@@ -16,7 +16,13 @@ LEVEL = 1e-4
 LEAST_FALL = 0.005
 
 
-def drift_warning(history: History) -> str:
+def drift_warnings(history: History) -> list[str]:
+    """One for each class whose confidence has fallen. A fall in one may hide behind another that is always lower."""
+    histories = {f" in the {name}": it for name, it in history.classes.items()} or {"": history}
+    return list(filter(None, (drift_warning(it, of_what) for of_what, it in histories.items())))
+
+
+def drift_warning(history: History, of_what: str = "") -> str:
     """The latest radiographs against the first, by Mann and Whitney's test: ranks let no single bad film decide."""
     for window in WINDOWS:
         baseline, latest = history.before_latest(window), history.latest[-window:]
@@ -26,8 +32,8 @@ def drift_warning(history: History) -> str:
             and _p_value(baseline, latest) < LEVEL
         ):
             return (
-                f"Confidence has fallen: its median is {median(latest):.3f} over the last {window} chests, and was "
-                f"{median(baseline):.3f} at first. If the scanner was changed on purpose, reset its state."
+                f"Confidence{of_what} has fallen: its median is {median(latest):.3f} over the last {window} chests, "
+                f"and was {median(baseline):.3f} at first. If the scanner was changed on purpose, reset its state."
             )
     return ""
 

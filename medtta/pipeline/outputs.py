@@ -7,7 +7,6 @@ import numpy as np
 
 from medtta.engine.case import Case
 from medtta.engine.masks import PROBABILITY_OF_LEVEL, Masks
-from medtta.imaging.labelmaps import as_labelmap
 from medtta.imaging.turns import Turn
 from medtta.io import masks as encoders
 from medtta.io.inventory import Entry
@@ -30,11 +29,10 @@ class Outputs:
         formats = [name for name in settings.format if name != "seg" or entry.format == "dicom"] or ["png"]
         self.is_nifti, accepted = formats[0] == "nifti", masks.segmentation.verdict.accepted
 
-        paths = [self._add(folder_for("masks", accepted), kind, self._mask(kind, masks.lungs)) for kind in formats]
+        paths = [self._add(folder_for("masks", accepted), kind, self._mask(kind, masks.mask)) for kind in formats]
         self.columns = {"mask": paths[0], "abstention_mask": self._add_picture("uncertain", masks.uncertain)}
         if masks.structures:
-            labelmap = as_labelmap(masks.by_structure)
-            self.columns["labelmap"] = self._add_picture(folder_for("labelmaps", accepted), labelmap)
+            self.columns["labelmap"] = self._add_picture(folder_for("labelmaps", accepted), masks.labelmap)
         if settings.probabilities:
             table = PROBABILITY_OF_LEVEL if self.is_nifti else np.rint(255 * PROBABILITY_OF_LEVEL).astype(np.uint8)
             self.columns["probabilities"] = self._add_picture(
@@ -64,4 +62,4 @@ class Outputs:
         masks, turn = self.masks, self.masks.turn if self.masks.turn != Turn() else None
         classes = [(it.name, it.is_lung, mask) for it, mask in zip(masks.structures, masks.by_structure, strict=True)]
         standing: Final = "accepted" if masks.segmentation.verdict.accepted else "abstained"
-        return new_seg(masks.lungs, classes, self.source, standing, turn, self.case.has_heart_on_wrong_side)
+        return new_seg(masks.mask, classes, self.source, standing, turn, self.case.has_heart_on_wrong_side)

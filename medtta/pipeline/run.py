@@ -8,7 +8,6 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from medtta.abstention.verdict import reason_for
 from medtta.anatomy.reference import Reference
 from medtta.errors import MedttaError, Unreadable
 from medtta.io.inventory import Entry, quiet_pydicom
@@ -19,7 +18,7 @@ from medtta.pipeline.scan import Survey, left_out
 from medtta.pipeline.scanner_states import check_in, check_out
 from medtta.pipeline.summary import history_of, summarise, worst_first
 from medtta.pipeline.tasks import Task, plan
-from medtta.pipeline.thresholds import apply_thresholds, strictest_threshold, thresholds_by_scanner
+from medtta.pipeline.thresholds import apply_thresholds, decided_anew, strictest_threshold, thresholds_by_scanner
 from medtta.pipeline.worker import Job
 from medtta.report.publish import publish
 from medtta.settings import Settings
@@ -36,6 +35,7 @@ from medtta.store.run_folder import RunFolder
 from medtta.store.state_folder import StateFolder
 
 Execute = Callable[[Iterable[Task], Job, Callable[[int], object]], None]
+EARLIER_VERDICT = "abstained on at an earlier threshold"
 NEW_MODEL = (
     "This run was begun with the earlier shipped model. Its finished masks are kept, and its scanners are fitted again "
     "for any new files; a new --out would segment them all with today's model."
@@ -80,14 +80,20 @@ def execute_run(
                 folder.remove_partial_files()  # Of lost workers
                 records = all_records(out)
             thresholds, lapses = thresholds_by_scanner(folder, survey.grouping.identified_by, settings, calibration)
-            apply_thresholds(folder, records, {it.file: thresholds[it.scanner] for it in radiographs})
+            wanted, needed = (
+                {it.file: thresholds[it.scanner] for it in radiographs},
+                model.classes.needed(settings.classes),
+            )
+            records = {file: decided_anew(it, wanted[file], needed) if it.masks else it for file, it in records.items()}
+            apply_thresholds(folder, records, wanted)
             RetiredResults(out).clear_replaced(records)
             approvals = Approvals(out, folder.description, Reviews(out))
-            results = [_result(entry, records.get(entry.file), thresholds, approvals) for entry in survey.entries]
+            results = [_result(entry, records.get(entry.file), approvals) for entry in survey.entries]
             scanners, more = conclude(survey.grouping.identified_by, results, records, thresholds, out, remembered)
 
             threshold = max(thresholds.values(), default=job.threshold)
             notes += more + lapses + set_outdated_evaluation_aside(out, results) + _lapsed_decisions(results)
+            notes += _judged_by_lungs_alone(results) if model.classes.others else []
             run = Run(out, settings.method, model.name, model.hash, threshold, results, scanners, notes)
             seconds = {"reading_headers": survey.seconds, "adapting": time.perf_counter() - started}
             timings = {name: round(value, 2) for name, value in seconds.items()}
@@ -101,6 +107,7 @@ def open_folders(
     held: ExitStack, out: Path, model: Model, reference: Reference, settings: Settings, saved: StateFolder | None
 ) -> RunFolder:
     """Lock both folders, and refuse either if it was made differently. Nothing is changed."""
+    model.classes.needed(settings.classes)
     if saved:
         held.enter_context(saved.claimed())
         saved.check(model, settings.method)
@@ -112,6 +119,7 @@ def open_folders(
     folder.description |= {
         "model_source": model.source,
         "classes": {str(number): it.name for number, it in numbered.items()},
+        "class_kinds": {str(number): it.kind for number, it in numbered.items()},
         "lung_classes": [number for number, it in numbered.items() if it.is_lung],
     }
     return folder
@@ -136,14 +144,12 @@ def conclude(
     return worst_first(summaries), notes
 
 
-def _result(entry: Entry, record: Record | None, thresholds: Mapping[str, float], approvals: Approvals) -> Result:
+def _result(entry: Entry, record: Record | None, approvals: Approvals) -> Result:
     result = record.result if record and not entry.problem else left_out(entry, entry.problem or Unreadable("not read"))
     if result.scanner != entry.scanner:
         result = replace(result, scanner=entry.scanner)
-    if record and record.masks and not entry.problem and (result.reason or result.status == "abstained"):
-        is_accepted = result.status == "accepted"
-        reason = "" if is_accepted else reason_for(record.doubts, result.confidence or 0, thresholds[entry.scanner])
-        result = replace(result, reason=reason)
+    if record and record.masks and not entry.problem:  # A mask that a person has touched keeps its place.
+        result = replace(result, reason=(result.reason or EARLIER_VERDICT) * (result.status == "abstained"))
     if entry.file in approvals.files:
         result = approvals.bring_about(result, None if entry.problem else record)
     if result.mask and size_of(approvals.run / result.mask) is None:
@@ -155,3 +161,9 @@ def _result(entry: Entry, record: Record | None, thresholds: Mapping[str, float]
 def _lapsed_decisions(results: Iterable[Result]) -> list[str]:
     count = sum(LAPSED in result.note for result in results)
     return [f"Decisions that have lapsed, since their radiographs have changed: {count}."] if count else []
+
+
+def _judged_by_lungs_alone(results: Iterable[Result]) -> list[str]:
+    count = sum(bool(result.confidence) and not result.classes for result in results)
+    note = "Results from a release that judged only the lungs: {}. A new --out would adapt and judge all their classes."
+    return [note.format(count)] if count else []

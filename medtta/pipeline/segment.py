@@ -1,6 +1,7 @@
 """`medtta.segment`: one radiograph in, its mask and verdict out. Nothing is written."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,16 +14,16 @@ from medtta.anatomy.reference import load_reference
 from medtta.engine.engine import Snapshot
 from medtta.engine.masks import Masks
 from medtta.errors import MedttaError
-from medtta.imaging.labelmaps import as_labelmap
 from medtta.io.inventory import Entry, entry_of_dataset, quiet_pydicom, read_entry
 from medtta.io.radiograph import Radiograph, radiograph_of_array, radiograph_of_dataset, read_radiograph
 from medtta.io.scanners import UNKNOWN, assign_scanners, tags_to_read
 from medtta.models.loading import SHIPPED, ModelSource, load_model
 from medtta.models.preprocessing import Step
 from medtta.pipeline.scan import Config
-from medtta.pipeline.segmenter import Segmenter
+from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.pipeline.thresholds import strictest_threshold
 from medtta.settings import AutoSettings, Settings
+from medtta.store.results import ClassResult
 from medtta.store.state_file import read_tensors
 from medtta.store.state_folder import StateFolder, existing_state
 
@@ -35,20 +36,22 @@ class Segmented:
     """Arrays are on the radiograph's own grid, rows first."""
 
     mask: np.ndarray
-    """True in the lungs. Use it only if `accepted`."""
+    """True in the lungs; or for a model without them, in any class. Use it only if `accepted`."""
     accepted: bool
     confidence: float
-    """The Dice to expect."""
+    """For lungs alone, the Dice to expect. Otherwise the lowest confidence of the classes that are needed."""
     reason: str
     """Why it wasn't accepted."""
     note: str
     uncertain: np.ndarray
     labelmap: np.ndarray | None
-    """For a model of several classes, whose numbers `classes` names."""
+    """For a model with any class but the lungs as one, whose numbers `classes` names."""
     classes: dict[int, str]
     scanner: str
     used_state: bool
     """Whether `state` knew this scanner."""
+    by_class: dict[str, ClassResult]
+    """Each class's confidence, reason and expected Dice, by its name."""
 
 
 def segment(
@@ -61,6 +64,7 @@ def segment(
     scanner: str | None = None,
     config: Config = None,
     min_confidence: float | None = None,
+    classes: str | Sequence[str] | None = None,
     device: str | None = None,
 ) -> Segmented:
     """Segment and judge a file, a pydicom Dataset, or an array of grey values as a viewer shows them.
@@ -80,11 +84,13 @@ def segment(
     """
     saved = existing_state(state) if state else None
     stored = saved.description() if saved else {}
-    settings = Settings.load(config, min_confidence=min_confidence)
+    settings = Settings.load(config, min_confidence=min_confidence, classes=classes)
     settings = (
         settings if "method" in settings.model_fields_set else Settings.load(settings, method=stored.get("method"))
     )
-    key = settings.model_copy(update={"auto": AutoSettings(steps=0), "min_confidence": None}).model_dump_json()
+    key = settings.model_copy(
+        update={"auto": AutoSettings.load(settings.auto, steps=0), "min_confidence": None}
+    ).model_dump_json()
     with _one_at_a_time, quiet_pydicom():
         segmenter = _segmenter(model, preprocessing, trust_model, key, device, _version(model))
         entry, pixels = _read(radiograph, scanner, segmenter, saved)
@@ -96,15 +102,17 @@ def segment(
             engine.load(Snapshot.from_stored(read_tensors(state_file)))  # type: ignore[arg-type]
         else:
             engine.load(Snapshot())
+        if not used_state or engine.adapter.lacks_fit:
             engine.learn([case])
         (made,) = engine.segment([case], strictest_threshold(settings, stored.get("calibration")))
     if isinstance(made, MedttaError):
         raise made
     masks, verdict = Masks(made, segmenter.model.structures, pixels.shape, case.correction.turn), made.verdict
-    labelmap = as_labelmap(masks.by_structure) if masks.structures else None
-    classes = {number: it.name for number, it in enumerate(masks.structures, 1)}
-    stated = verdict.accepted, verdict.confidence, verdict.reason, case.note
-    return Segmented(masks.lungs, *stated, masks.uncertain, labelmap, classes, entry.scanner, used_state)
+    labelmap = masks.labelmap if masks.structures else None
+    numbered = {number: it.name for number, it in enumerate(masks.structures, 1)}
+    stated = verdict.accepted, verdict.confidence, verdict.reason, made.note(case)
+    by_class = class_results(made) if masks.structures else {}
+    return Segmented(masks.mask, *stated, masks.uncertain, labelmap, numbered, entry.scanner, used_state, by_class)
 
 
 @lru_cache(MODELS_KEPT)

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 from medtta.anatomy.reference import Reference
 from medtta.devices import choose_device
 from medtta.engine.case import Case
-from medtta.engine.engine import Engine, precision_is_safe
+from medtta.engine.engine import Engine, Segmentation, precision_is_safe
 from medtta.errors import NotRadiograph, Unreadable, one_line
 from medtta.io.inventory import Entry
 from medtta.io.radiograph import Radiograph
 from medtta.models.loading import Model
 from medtta.settings import Settings
+from medtta.store.results import ClassResult
 from medtta.transforms.load import decoded_spacing
 
 
@@ -33,14 +34,7 @@ class Segmenter:
         """Load a scanner's state into it first."""
         if not hasattr(self._local, "engine"):
             model = self.model
-            self._local.engine = Engine(
-                model.network,
-                model.classes,
-                self.settings,
-                self.reference,
-                mixed=self.mixed,
-                structures=model.structures,
-            )
+            self._local.engine = Engine(model.network, model.classes, self.settings, self.reference, mixed=self.mixed)
         return self._local.engine
 
     def case(self, entry: Entry, radiograph: Radiograph) -> Case:
@@ -53,3 +47,15 @@ class Segmenter:
         if entry.other_view and case.findings.view.refusal(header_disagrees=True):
             raise NotRadiograph(f"{entry.other_view} by its header, and no frontal chest by its pixels")
         return case
+
+
+def class_results(made: Segmentation) -> dict[str, ClassResult]:
+    verdict = made.verdict
+    return {
+        name: ClassResult(
+            trust.confidence,
+            verdict.reasons[name],
+            *(round(it.classes[name].expected_dice, 6) for it in (made.before, verdict.assessed)),
+        )
+        for name, trust in verdict.classes.items()
+    }

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
+from medtta.abstention.verdict import Trust, decide
 from medtta.settings import MIN_CONFIDENCE, Settings
 from medtta.store.applied import Applied
 from medtta.store.calibration import conditions, why_it_lapsed
@@ -39,6 +40,20 @@ def thresholds_by_scanner(
         f"The threshold there is {thresholds[names[0]]:g}, with no guarantee; `medtta calibrate` gives a new one."
         for why, names in lapsed.items()
     ]
+
+
+def decided_anew(record: Record, threshold: float, needed: Collection[str]) -> Record:
+    """With the confidence and reasons for this threshold and these classes. `apply_thresholds` moves its files."""
+    result = record.result
+    if not result.classes:
+        trust = Trust(result.confidence or 0, record.doubts)
+        return replace(record, result=replace(result, reason=decide({"lung": trust}, threshold).reason))
+    trusts = {name: Trust(it.confidence or 0, record.class_doubts[name]) for name, it in result.classes.items()}
+    decision = decide(trusts, threshold, needed)
+    classes = {name: replace(it, reason=decision.reasons[name]) for name, it in result.classes.items()}
+    return replace(
+        record, result=replace(result, confidence=decision.confidence, reason=decision.reason, classes=classes)
+    )
 
 
 def apply_thresholds(folder: RunFolder, records: dict[str, Record], wanted: Mapping[str, float]) -> None:

@@ -20,7 +20,7 @@ from medtta.io.radiograph import Radiograph
 from medtta.models.loading import Model
 from medtta.pipeline.outputs import Outputs
 from medtta.pipeline.scan import left_out, result_for
-from medtta.pipeline.segmenter import Segmenter
+from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.settings import Settings
 from medtta.store.journal import Record
 from medtta.store.own_files import set_aside_counterpart, write_own
@@ -117,16 +117,19 @@ class Worker(Segmenter):
             "accepted" if verdict.accepted else "abstained",
             reason=verdict.reason,
             confidence=verdict.confidence,
-            expected_dice_before=segmentation.expected_dice_before,
-            expected_dice_after=verdict.expected_dice,
+            expected_dice_before=round(segmentation.before.expected_dice, 6),
+            expected_dice_after=round(verdict.assessed.expected_dice, 6),
+            classes=class_results(segmentation) if masks.structures else {},
             mean_entropy=verdict.mean_entropy,
             reliable_ratio=verdict.reliable_ratio,
-            note=case.note,
+            note=segmentation.note(case),
             **outputs.columns,
         )
         outputs_in_order = {name: written[name] for name in outputs.files}
+        doubts = {name: it.doubts for name, it in verdict.classes.items()}
         about: dict[str, Any] = {
-            "doubts": verdict.doubts,
+            "doubts": "; ".join(dict.fromkeys(doubts.values())),
+            "class_doubts": doubts if masks.structures else {},
             "grid": entry.grid,
             "turn": masks.turn if masks.turn != Turn() else None,
         }

@@ -12,10 +12,10 @@ import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from medtta.adaptation.base import SAMPLE, Outcome, State
-from medtta.anatomy.reference import VISIBLE, load_reference
+from medtta.adaptation.trial import classes_by_trial
+from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
 from medtta.engine.engine import Engine, Snapshot
 from medtta.engine.sample import Sample, episode_of
@@ -24,15 +24,18 @@ from medtta.imaging.turns import Turn
 from medtta.io.scanners import UNKNOWN
 from medtta.models.frozen import private_copy
 from medtta.models.identity import weights_hash
-from medtta.models.lung_channels import UnclearChannels, output_classes
 from medtta.models.outputs import plain
 from medtta.models.upright import Upright
+from medtta.plugin.noted import NOTED, Noted
 from medtta.settings import Settings
 from medtta.store.state_file import ScannerState, read_description, read_tensors
 from medtta.store.state_folder import HashOnly, StateFolder
 from medtta.transforms.metadata import each_image
 
 __all__ = ["AdaptiveInferer"]
+
+TRIED = 4
+"""How many pictures show what the channels of a network without names are."""
 
 
 @dataclass
@@ -96,22 +99,25 @@ class AdaptiveInferer(Inferer):
         for index, (name, study) in enumerate(zip(names, each_image(inputs, "study_uid", ""), strict=True)):
             groups[name.casefold(), episode_of(self.settings.episode, study)].append(index)
 
-        predicted: dict[int, Tensor] = {}
+        predicted, notes = [inputs] * len(inputs), [""] * len(inputs)
         for (_, episode), members in groups.items():
             batch = [cases[index] for index in members]
             with self._serving(names[members[0]], episode) as engine:
                 engine.learn(batch)
-                predicted |= dict(zip(members, engine.predict(batch), strict=True))
+                for index, made in zip(members, engine.predict(batch), strict=True):
+                    instability = engine.instabilities(cases[index], made.logits, made.views)
+                    predicted[index] = made.logits
+                    notes[index] = Noted(engine.told_classes, engine.needed, instability, engine.is_reference).as_text()
 
-        output = MetaTensor(turn.apply(torch.stack([predicted[index] for index in range(len(inputs))])).contiguous())
+        output = MetaTensor(turn.apply(torch.cat(predicted)).contiguous())
         if isinstance(inputs, MetaTensor):
+            # Invertd gives a prediction its input's metadata in place of its own.
+            inputs.meta[NOTED] = [Noted(self._engine.classes).as_text()] * len(inputs)
             output.copy_meta_from(inputs)
         else:
             output.affine, output.is_batch = output.affine.repeat(len(inputs), 1, 1), True
             output.applied_operations = [[] for _ in inputs]
-        classes, is_reference = self._engine.classes.as_text(), self._engine.is_reference
-        learned = {"columns_first": turn.transpose, "output_classes": classes, "is_reference": is_reference}
-        output.meta |= {"scanner": names} | {key: [value] * len(inputs) for key, value in learned.items()}
+        output.meta |= {"scanner": names, NOTED: notes, "columns_first": [turn.transpose] * len(inputs)}
         return output
 
     def fit(self, batches: Iterable[Tensor], network: nn.Module, scanners: Iterable[Sequence[str]] = ()) -> None:
@@ -193,7 +199,7 @@ class AdaptiveInferer(Inferer):
         if self._reference.device != inputs.device:
             self._reference = self._reference.on(inputs.device, self._reference.mixed)
         turn = self._find_turn(inputs)
-        images = turn.undo(plain(inputs))
+        cases = [Case.of_input(image, self._reference) for image in turn.undo(plain(inputs))]
         # During training the network changes between validations, and a copy of the old one would be scored.
         # Only the values tell: fused optimisers and writes through `.data` leave no other trace.
         weights = [*network.parameters(), *network.buffers()]
@@ -201,16 +207,16 @@ class AdaptiveInferer(Inferer):
         if has_changed:
             self.reset()
         if has_changed or self._weights is None or turn != self._turn:
-            self._build_engine(network, turn, images[:1])
+            self._build_engine(network, turn, cases)
             self._weights, self._turn, self._served = [tensor.detach().clone() for tensor in weights], turn, None
         named = zip(*(each_image(inputs, key, "") for key in ("scanner", "scanner_is_folder")), strict=True)
         self._folder_scanners.update(name for name, is_folder in named if is_folder)
-        cases = [Case.of_input(image, self._reference) for image in images]
         if self.check_views and self.settings.method != "none" and any(case.findings.refusal for case in cases):
             warnings.warn("medtta learns nothing from a picture that is not an upright frontal chest", stacklevel=3)
         return turn, cases
 
-    def _build_engine(self, network: nn.Module, turn: Turn, example: Tensor) -> None:
+    def _build_engine(self, network: nn.Module, turn: Turn, cases: Sequence[Case]) -> None:
+        example = cases[0].image[None]
         with torch.inference_mode(False):
             network = private_copy(network)
             is_ready = isinstance(network, Upright) and turn == Turn()  # As `load_model` gives it
@@ -218,15 +224,11 @@ class AdaptiveInferer(Inferer):
         mixed = self.settings.mixed_precision
         mixed = torch.is_autocast_enabled(example.device.type) if mixed is None else mixed
 
-        def trial() -> tuple[Tensor, Tensor]:
-            lung_logit = self._reference.examine(example[0, :1]).logits[None, [VISIBLE]]
-            return example, F.interpolate(lung_logit, example.shape[-2:])[:, 0] > 0
-
-        try:
-            classes = output_classes(upright, self.model_settings, trial)
-        except UnclearChannels as unclear:
-            warnings.warn(f"{unclear}. All of them are taken for lung", stacklevel=4)
-            classes = unclear.all_foreground
+        anatomy = torch.stack([case.anatomy(both_views=False) for case in cases[:TRIED]])
+        upright.classes = network.classes if isinstance(network, Upright) else None
+        classes = classes_by_trial(
+            upright, self.model_settings, torch.stack([it.image for it in cases[:TRIED]]), anatomy
+        )
         self._engine = Engine(
             upright, classes, self.settings, self._reference, mixed=mixed, check_views=self.check_views
         )

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from medtta.imaging.dice import dice
 from medtta.io.scanners import UNKNOWN
-from medtta.models.outputs import OutputClasses
-from medtta.plugin.classes import classes_of
+from medtta.plugin.noted import Noted
 from medtta.transforms.metadata import each_image
 
 __all__ = ["ScannerDice"]
@@ -21,7 +20,8 @@ MOST_CLASSES = 32
 
 
 class ScannerDice(CumulativeIterationMetric):
-    """Takes discrete masks, a channel for each class or as class numbers, and scores their lungs.
+    """Takes discrete masks, a channel for each class or as class numbers, and scores their lungs, or without
+    lungs all their classes together.
 
     Scanners come from the predictions' metadata, or from `scanners`.
 
@@ -37,7 +37,7 @@ class ScannerDice(CumulativeIterationMetric):
 
     def __init__(self, lung_channels: Sequence[int] = ()) -> None:
         super().__init__()
-        self.classes = OutputClasses(lungs=tuple(lung_channels))
+        self.lung_channels = tuple(lung_channels)
         self._names: dict[int, str] = {}
 
     def __call__(self, y_pred: Any, y: Any = None, scanners: Sequence[str] | None = None) -> Tensor:
@@ -74,11 +74,15 @@ class ScannerDice(CumulativeIterationMetric):
     def _compute_tensor(self, y_pred: Tensor, y: Tensor) -> float:
         if y_pred.shape[1:] != y.shape[1:] or (y_pred != y_pred.long()).any():
             raise ValueError(f"expected discrete masks of one size (see AsDiscrete), got {y_pred.shape} and {y.shape}")
-        classes = classes_of(y_pred, self.classes)
+        classes = Noted.on(y_pred).classes_or(False, self.lung_channels, count=0)
         predicted, truth = (mask.as_subclass(Tensor).cpu() for mask in (y_pred, y))
         label_lungs = classes.lungs if len(truth) == len(predicted) > 1 or _has_class_numbers(truth) else ()
         predicted_lungs = () if classes.sigmoid and len(predicted) == 1 else classes.lungs
-        return float(dice(_lungs(predicted, predicted_lungs), _lungs(truth, label_lungs)))
+        found, wanted = _lungs(predicted, predicted_lungs), _lungs(truth, label_lungs)
+        if classes.lungs and classes.overlying and not classes.sigmoid:  # A softmax doesn't say what is beneath these.
+            shown = ~_lungs(predicted, [it.channel for it in classes.overlying])
+            found, wanted = found & shown, wanted & shown
+        return float(dice(found, wanted))
 
 
 def _by_class(predicted: Tensor, truth: Tensor) -> Tensor:

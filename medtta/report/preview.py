@@ -28,14 +28,12 @@ def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) ->
         if max(grey.size) < 8 * min(grey.size)
         else grey.resize(size)
     )
-    lungs, before = _at_most(made.lung_logit[0]), _at_most(made.lung_logit_before[0])
-    others = {
-        it.name: _at_most(logit if it.may_overlap else logit.minimum(-made.lung_logit[0]))
-        for it, logit in zip(structures, made.structure_logits, strict=True)
-        if not it.is_lung
-    }
-    reference = made.verdict.findings.logits[made.verdict.convention].numpy()
-    layers = {"mask": lungs, "before": before, "uncertain": UNCERTAIN_LOGIT - np.abs(lungs)}
+    mask, before = _at_most(made.layers[0]), _at_most(made.mask_logit_before)
+    others = {it.name: _at_most(logit) for it, logit in zip(structures, made.layers[1:], strict=True) if not it.is_lung}
+    assessed = made.verdict.assessed
+    reference = assessed.findings.logits[assessed.convention].numpy()
+    uncertain = UNCERTAIN_LOGIT - np.abs([mask, *others.values()]).min(0)
+    layers = {"mask": mask, "before": before, "uncertain": uncertain}
     layers |= {} if case.findings.refusal else {"reference": reference}
     view = {
         "picture": f"data:image/jpeg;base64,{base64.b64encode(_jpeg(grey)).decode()}",
@@ -43,19 +41,22 @@ def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) ->
         "outlines": {name: outline(values, every=2) for name, values in layers.items()},
         "classes": {name: outline(values, every=2) for name, values in others.items()},
     }
-    return _with_contours(grey, lungs, None if made.verdict.accepted else before, [*others.values()]), as_script(view)
+    shown_before = None if made.verdict.accepted else before
+    return _with_contours(grey, mask, uncertain, shown_before, [*others.values()]), as_script(view)
 
 
-def _with_contours(grey: Image.Image, lungs: np.ndarray, before: np.ndarray | None, others: list[np.ndarray]) -> bytes:
-    picture, lungs = np.array(grey.convert("RGB")), _resized(lungs, grey.size)
-    uncertain = np.abs(lungs) < UNCERTAIN_LOGIT
+def _with_contours(
+    grey: Image.Image, mask: np.ndarray, doubt: np.ndarray, before: np.ndarray | None, others: list[np.ndarray]
+) -> bytes:
+    picture, mask = np.array(grey.convert("RGB")), _resized(mask, grey.size)
+    uncertain = _resized(doubt, grey.size) > 0
     picture[uncertain] = 0.55 * picture[uncertain] + 0.45 * np.array(UNCERTAIN)
     if before is not None:
-        rows, columns = np.indices(lungs.shape) // 6
+        rows, columns = np.indices(mask.shape) // 6
         picture[_edge(_resized(before, grey.size)) & ((rows + columns) % 2 == 0)] = BEFORE
     for logit in others:
         picture[_edge(_resized(logit, grey.size))] = OTHER_CLASS
-    picture[_edge(lungs)] = AFTER
+    picture[_edge(mask)] = AFTER
     return _jpeg(Image.fromarray(picture))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from medtta.errors import MedttaError
 from medtta.io.atomic import write_atomically
 from medtta.io.inventory import quiet_pydicom
-from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask
+from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask, read_region
 from medtta.io.masks import png
 from medtta.io.sources import checksum, read_source
 from medtta.io.text import now
@@ -147,12 +147,19 @@ class Desk:
         own = models_mask(self.path, record)
         like = read_mask(own or self.path / record.result.abstention_mask)
         try:
-            lungs = read_lungs([path], Subject(like.shape, record.grid, record.result.sop_uid))
+            lungs = (read_lungs if self.has_lungs else read_region)(
+                [path], Subject(like.shape, record.grid, record.result.sop_uid)
+            )
         except MedttaError as error:
             raise MedttaError(f"the mask {path}: {error}") from None
-        if own and (misplaced := better_flip(lungs, like)):
+        if own and self.has_lungs and (misplaced := better_flip(lungs, like)):
             raise MedttaError(f"the mask {path} seems to lie the wrong way round: against the model's, {misplaced}")
         return lungs
+
+    @property
+    def has_lungs(self) -> bool:
+        """Otherwise a mask is all of the model's classes together, and may rightly be empty."""
+        return bool(self.description.get("lung_classes") or not self.description.get("classes"))
 
     def has_changed(self, record: Record) -> bool:
         """A radiograph that is away can't be shown to have."""
@@ -179,7 +186,7 @@ class Desk:
             )
 
     def _keep(self, lungs: np.ndarray) -> str:
-        if not lungs.any():
+        if self.has_lungs and not lungs.any():
             raise MedttaError("the corrected mask is empty; reject the study instead")
         name = f"reviews/{hashlib.sha256(content := png(lungs)).hexdigest()[:24]}.png"
         write_atomically(self.path / name, content, durable=True)

@@ -21,7 +21,7 @@ from medtta.service.queues import Film
 from medtta.store.folders import tables_lock
 from medtta.store.journal import Journal, Record
 from medtta.store.own_files import Ledger
-from medtta.store.results import Result, as_table
+from medtta.store.results import results_table
 from medtta.store.state_file import read_description
 from medtta.store.state_folder import StateFolder, anonymous_name
 
@@ -132,5 +132,6 @@ class Processor:
                 append(record)
             self.has_results.set()
             with suppress(OSError):  # The next publishing writes the whole table from the journals.
-                Ledger(self.run).append("results.csv", as_table(Result, [record.result], header=False))
+                names = [it.name for it in self.worker.model.structures]
+                Ledger(self.run).append("results.csv", results_table([record.result], names, header=False))
         return record

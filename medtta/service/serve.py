@@ -61,6 +61,7 @@ def serve(
     config: Config = None,
     format: str | Sequence[str] | None = None,
     min_confidence: float | None = None,
+    classes: str | Sequence[str] | None = None,
     scanner_tags: str | Sequence[str] | None = None,
     device: str | None = None,
     stop: threading.Event | None = None,
@@ -86,7 +87,7 @@ def serve(
     sending_tls = tls_context(ssl.Purpose.SERVER_AUTH, *certificates) if send_tls else None
     destination = Destination.parse(send_to, sending_tls) if send_to else None
     chosen = {"method": method, "format": format, "min_confidence": min_confidence, "scanner_tags": scanner_tags}
-    settings = _checked(Settings.load(config, **chosen), keep_days)
+    settings = _checked(Settings.load(config, **chosen, classes=classes), keep_days)
     out, saved, watched = Path(out).resolve(), StateFolder(Path(state)), Path(watch).resolve() if watch else None
     if watched and not watched.is_dir():
         raise MedttaError(f"the folder to watch, {watch}, does not exist")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -17,9 +18,15 @@ from pydantic import (
 
 from medtta.settings.section import Section
 
+
+def _split_at_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=4096)]
-Method = Literal["auto", "none", "adabn", "tent", "sar", "itta"]
+Method = Literal["auto", "input", "none", "adabn", "tent", "sar", "itta"]
 Episode = Literal["image", "study", "run", "never"]
 MaskFormat = Literal["png", "nifti", "seg"]
 
@@ -75,8 +82,13 @@ class ITTASettings(Section):
     fixed_target: bool = True
 
 
+class InputSettings(Section):
+    steps: NonNegativeInt = 40
+
+
 class AutoSettings(Section):
     steps: NonNegativeInt = 200
+    input_steps: NonNegativeInt = 40
 
 
 class MeanAndDeviation(Section):
@@ -102,6 +114,7 @@ class ModelSettings(Section):
     value_range: tuple[float, float] = (0.0, 255.0)
     activation: Literal["sigmoid", "softmax"] | None = None
     lung_channels: tuple[NonNegativeInt, ...] = ()
+    findings: Names | None = None
 
     @field_validator("size", mode="before")
     @classmethod
@@ -132,9 +145,10 @@ class Settings(Section):
     episode: Episode = "never"
     seed: int = Field(default=0, ge=0, lt=2**31)
     min_confidence: Threshold | None = None
-    format: tuple[MaskFormat, ...] = Field(default=("png",), min_length=1)
+    classes: Names = ()
+    format: Annotated[tuple[MaskFormat, ...], BeforeValidator(_split_at_commas)] = Field(default=("png",), min_length=1)
     probabilities: bool = False
-    scanner_tags: tuple[str, ...] = ()
+    scanner_tags: Names = ()
     scanner_table: Path | None = None
     polarity: dict[str, Literal["MONOCHROME1", "MONOCHROME2"]] = Field(default_factory=dict)
     reference: Path | None = None
@@ -143,15 +157,11 @@ class Settings(Section):
     mixed_precision: bool | None = None
     model: ModelSettings = ModelSettings()
     auto: AutoSettings = AutoSettings()
+    input: InputSettings = InputSettings()
     adabn: AdaBNSettings = AdaBNSettings()
     tent: EntropySettings = EntropySettings()
     sar: SARSettings = SARSettings()
     itta: ITTASettings = ITTASettings()
-
-    @field_validator("format", "scanner_tags", mode="before")
-    @classmethod
-    def _split_at_commas(cls, value: Any) -> Any:
-        return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
     @field_validator("format")
     @classmethod
@@ -178,5 +188,5 @@ class Settings(Section):
         return next((polarity == "MONOCHROME1" for polarity in found), None)
 
     def affecting_results(self) -> dict[str, Any]:
-        unused = {"auto", "adabn", "tent", "sar", "itta"} - {self.method}
+        unused = {"auto", "input", "adabn", "tent", "sar", "itta"} - {self.method}
         return self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", *unused})

@@ -9,12 +9,13 @@ from typing import Any, Final
 
 import numpy as np
 
+from medtta.anatomy.names import kind_of, names_lung
 from medtta.errors import MedttaError
 from medtta.imaging.labelmaps import as_labelmap, with_other_lungs
 from medtta.imaging.turns import Turn
 from medtta.io import masks
 from medtta.io.labels.reading import read_mask, read_numbers
-from medtta.io.labels.values import names_lung
+from medtta.io.labels.values import Segment
 from medtta.io.sources import checksum
 from medtta.io.text import digest
 from medtta.io.volumes import open_nifti
@@ -120,8 +121,9 @@ class Approvals:
             if own is None:
                 return None
             numbers, classes = read_numbers(own), self.description["classes"]
-            lung_names = {number - 1: classes[str(number)] for number in self.description["lung_classes"]}
-            values = as_labelmap(with_other_lungs([numbers == int(it) for it in classes], lung_names, lungs, turn))
+            indices = [number - 1 for number in self.description["lung_classes"]]
+            segments = [(name, numbers == int(number)) for number, name in classes.items()]
+            values = as_labelmap(_with_correction(segments, indices, lungs, turn), indices)
         if name.endswith(SUFFIXES["png"]):
             return masks.png(values)
         return masks.nifti(values, record.grid, open_nifti(io.BytesIO(own.read_bytes())) if own else None)
@@ -133,9 +135,15 @@ class Approvals:
         if own is None:
             return new_seg(lungs, (), Path(self.description["input"]) / record.result.file, standing, record.turn)
         segments = read_segments(own.read_bytes())
-        lung_names = {index: name for index, (name, _) in enumerate(segments) if names_lung(name.rpartition("(")[2])}
-        corrected = with_other_lungs([mask for _, mask in segments], lung_names, lungs, record.turn or Turn())
-        return restated(own.read_bytes(), standing, corrected)
+        indices = [index for index, (name, _) in enumerate(segments) if names_lung(name.rpartition("(")[2])]
+        return restated(own.read_bytes(), standing, _with_correction(segments, indices, lungs, record.turn or Turn()))
+
+
+def _with_correction(segments: list[Segment], lungs: list[int], mask: np.ndarray, turn: Turn) -> list[np.ndarray]:
+    """The mask is of the classes at the places `lungs`, or without any of all. What lies over a lung stays."""
+    names = {index: name for index, (name, _) in enumerate(segments) if index in lungs or not lungs}
+    hearts = [index for index, (name, _) in enumerate(segments) if kind_of(name.rpartition("(")[2]) == "heart"]
+    return with_other_lungs([it for _, it in segments], names, mask, turn, hearts)
 
 
 def _checked(name: str, content: bytes) -> bytes:

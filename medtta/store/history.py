@@ -1,8 +1,9 @@
 """How a scanner's confidence has gone: by day, and for its first and latest radiographs. No identifiers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Any
 
 BASELINE = 150
 LATEST = 100
@@ -18,6 +19,20 @@ class History:
     count: int = 0
     first: list[float] = field(default_factory=list)
     latest: list[float] = field(default_factory=list)
+    classes: dict[str, "History"] = field(default_factory=dict)
+    """Each class's own, without days."""
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "History":
+        return replace(cls(**values), classes={name: cls(**it) for name, it in values.get("classes", {}).items()})
+
+    def with_classes(self, confidences: Mapping[str, list[float]]) -> "History":
+        extended = {name: self.classes.get(name, History())._followed_by(new) for name, new in confidences.items()}
+        return replace(self, classes=self.classes | extended)
+
+    def _followed_by(self, new: list[float]) -> "History":
+        first, latest = (self.first + new)[:BASELINE], (self.latest + new)[-LATEST:]
+        return replace(self, count=self.count + len(new), first=first, latest=latest)
 
     def extended(self, chests: Sequence[tuple[str, float, bool]]) -> "History":
         """By each chest's date, confidence and whether it was flagged, in order."""
@@ -27,9 +42,8 @@ class History:
             day["count"] += 1
             day["confidence"] += (confidence - day["confidence"]) / day["count"]
             day["flagged"] += (is_flagged - day["flagged"]) / day["count"]
-        new = [confidence for _, confidence, _ in chests]
         kept = dict(sorted(days.items())[-MOST_DAYS:])
-        return History(kept, self.count + len(new), (self.first + new)[:BASELINE], (self.latest + new)[-LATEST:])
+        return replace(self, days=kept)._followed_by([confidence for _, confidence, _ in chests])
 
     def before_latest(self, count: int) -> list[float]:
         """The first radiographs, without any of the latest `count`."""

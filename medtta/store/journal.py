@@ -15,7 +15,7 @@ from medtta.io.grid import Grid
 from medtta.io.text import slug
 from medtta.store.layout import MASK_FOLDERS, folder_of
 from medtta.store.migrations import upgrade_record
-from medtta.store.results import Result
+from medtta.store.results import ClassResult, Result
 from medtta.store.state_file import read_description, read_tensors, write_state
 
 
@@ -39,13 +39,16 @@ class Record:
     """What laid the picture upright, if it wasn't."""
     time: float = 0.0
     """When its run was started or, in the service, when it was processed."""
+    class_doubts: dict[str, str] = field(default_factory=dict)
+    """As `doubts`, for each of the result's classes."""
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Record":
         values = upgrade_record(values)
         turn = values.get("turn") and Turn(values["turn"]["transpose"], tuple(values["turn"]["flips"]))
+        classes = {name: ClassResult(**it) for name, it in values["result"].get("classes", {}).items()}
         parsed: dict[str, Any] = {
-            "result": Result(**values["result"]),
+            "result": Result(**values["result"] | {"classes": classes}),
             "grid": Grid(*values.get("grid", ())),
             "turn": turn,
         }

@@ -1,7 +1,7 @@
 """A run's results, and the tables that hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +14,16 @@ from medtta.store.migrations import check_format
 
 Status = Literal["accepted", "abstained", "skipped", "failed"]
 STATUSES: tuple[Status, ...] = ("accepted", "abstained", "skipped", "failed")
+
+
+@dataclass(frozen=True, slots=True)
+class ClassResult:
+    """Each of these is a column of results.csv for each class, such as `confidence heart`."""
+
+    confidence: float | None = None
+    reason: str = ""
+    expected_dice_before: float | None = None
+    expected_dice_after: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +49,13 @@ class Result:
     expected_dice_before: float | None = None
     """Of the unadapted model's mask."""
     expected_dice_after: float | None = None
-    """The confidence, but not lowered when a mask is ruled out."""
+    """Of the lungs, even where they are ruled out. For a model without lungs, the mean of its classes'."""
     note: str = ""
     labelmap: str = ""
     review: str = ""
     """A person's standing decision: accepted, rejected or corrected."""
+    classes: dict[str, ClassResult] = field(default_factory=dict)
+    """By name. Empty for a model whose one class is the lungs."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,8 @@ class ScannerSummary:
     """The commonest, each with how many radiographs it was given for."""
     days: dict[str, dict[str, float]] = field(default_factory=dict)
     """As in `History`."""
+    classes: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    """For each: mean `confidence`, `expected_dice_before` and `expected_dice_after`, and its `flagged_share`."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +147,16 @@ def as_table(kind: type, rows: Sequence[Any], header: bool = True) -> str:
     return table_text(columns, ({column: getattr(row, column) for column in columns} for row in rows), header)
 
 
+def results_table(results: Sequence[Result], classes: Collection[str], header: bool = True) -> str:
+    of_classes = {f"{part} {name}": (name, part) for part in _CLASS_READERS for name in classes}
+    rows = (
+        {column: getattr(it, column) for column in _READERS}
+        | {column: getattr(it.classes.get(name), part, None) for column, (name, part) in of_classes.items()}
+        for it in results
+    )
+    return table_text([*_READERS, *of_classes], rows, header)
+
+
 def read_description(run: Path) -> dict[str, Any]:
     description = read_marker(run / "run.json", "format_version", "model_hash", "settings", "finished")
     check_format(description["format_version"], run / "run.json")
@@ -176,7 +200,15 @@ def flagged(run: str | Path) -> list[Flag]:
 
 def _result(row: dict[str, str]) -> Result:
     values: dict[str, Any] = {name: _READERS[name](cell) for name, cell in row.items() if name in _READERS}
+    classes: dict[str, dict[str, Any]] = defaultdict(dict)
+    for (part, _, name), cell in ((column.partition(" "), cell) for column, cell in row.items()):
+        if name and part in _CLASS_READERS:
+            classes[name][part] = _CLASS_READERS[part](cell)
+    values["classes"] = {name: ClassResult(**parts) for name, parts in classes.items()}
     return Result(**dict[str, Any](study_uid="", scanner="") | values)
 
 
-_READERS = {column.name: float if column.type == float | None else str for column in fields(Result)}
+_READERS, _CLASS_READERS = (
+    {column.name: float if column.type == float | None else str for column in fields(kind) if column.name != "classes"}
+    for kind in (Result, ClassResult)
+)

@@ -174,10 +174,13 @@ def _size_and_key(version: str) -> tuple[str, str]:
     return version.partition("-")[0], version.rpartition("-")[2]
 
 
-def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
-    """A setting that the stored run doesn't know of came with a later release, and is no difference."""
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], is_top: bool = False) -> Iterator[str]:
+    """A setting that the stored run doesn't know of came with a later release, and is no difference.
+
+    The threshold and the classes that are needed only decide anew on finished masks.
+    """
     for name, value in wanted.items():
         if isinstance(value, dict) and isinstance(stored.get(name), dict) and name != "polarity":
-            yield from _differences(stored[name], value)
-        elif stored.get(name, value) != value and name != "min_confidence":
+            yield from _differences(stored[name], value, is_top=name == "settings")
+        elif stored.get(name, value) != value and not (is_top and name in ("min_confidence", "classes")):
             yield name

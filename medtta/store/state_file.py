@@ -47,7 +47,7 @@ def read_description(path: Path) -> ScannerState:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["medtta"])
         check_format(description.pop("format_version"), path)
-        state = ScannerState(**description | {"history": History(**description.get("history", {}))})
+        state = ScannerState(**description | {"history": History.from_json(description.get("history", {}))})
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise MedttaError(
             f"the scanner state {path} is damaged ({one_line(error)}); delete it to start afresh"

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from medtta.anatomy.names import names_lung
 from medtta.anatomy.reference import load_reference
 from medtta.errors import MedttaError, NotRadiograph
 from medtta.imaging.ranges import unit_range
@@ -18,7 +19,6 @@ from medtta.io.inventory import Entry, take_inventory
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.matching import match_labels
 from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_region
-from medtta.io.labels.values import names_lung
 from medtta.io.radiograph import read_radiograph
 from medtta.training.recipe import TrainingSet
 
@@ -74,7 +74,7 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
             }
             if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels)):
                 raise MedttaError(misplaced)
-            own = by_class.read(entry.file, files[shared][entry.file], subject) if by_class and shared else {}
+            own = by_class.read(entry.file, subject) if by_class else {}
             if are_alike and not own:
                 raise MedttaError(f"it doesn't tell the classes {', '.join(names)} apart, by name or by number")
         except MedttaError as error:

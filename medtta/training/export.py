@@ -1,5 +1,6 @@
 """`medtta.export`: one scanner's adapted model, as a bundle that runs in plain MONAI."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
 from medtta.engine.engine import Engine, Segmentation, Snapshot
 from medtta.errors import MedttaError
+from medtta.imaging.dice import dice
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom, read_entry
 from medtta.io.sources import size_and_time
@@ -36,7 +38,11 @@ FEWEST_RADIOGRAPHS = 5
 HELD_OUT = 5
 """One in this many is not learned from, and shows what to expect."""
 STEPS = 300
+HARM = 0.005
+MASK = ""
+"""Stands for `masks/` among the classes' names."""
 KEPT = "Fitting did not improve on the model as it is, so the bundle holds its weights unchanged."
+HARMED = "Fitting would have harmed the {}, so the bundle holds the model's weights unchanged."
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Export:
     expected_dice_of_run: float
     expected_dice_unadapted: float
     notes: list[str]
+    classes: dict[str, tuple[float, float, float]]
+    """For each class of a model that has several, or no lungs: unadapted, of this bundle, and of the run."""
 
 
 def export(
@@ -95,16 +103,27 @@ def export(
         read = _read(worker, results)
         held_out, learned = read[::HELD_OUT], [case for place, (_, case) in enumerate(read) if place % HELD_OUT]
         network = _fitted(worker, results[0].scanner, learned, steps)
-        after, before = (_expected_dice(it, worker, [case for _, case in held_out]) for it in (network, loaded.network))
-        notes = _notes(loaded) + [KEPT] * (after <= before)
-        about = {
-            "made_by": "medtta export",
-            "radiographs": len(learned) * (after > before),
-            "expected_dice": max(after, before),
+        cases = [case for _, case in held_out]
+        of_run = _segmented(worker.engine, cases, worker)
+        after, before = (_expected_dice(it, worker, cases, of_run) for it in (network, loaded.network))
+        harmed = [name for name in after if name and after[name] < before[name] - HARM]
+        if has_helped := fmean(after.values()) > fmean(before.values()) and not harmed:
+            notes = _notes(loaded)
+        else:
+            network, after = loaded.network, before
+            notes = [*_notes(loaded), HARMED.format(" and the ".join(harmed)) if harmed else KEPT]
+        classes = {
+            name: (before[name], after[name], fmean(it.verdict.assessed.classes[name].expected_dice for it in of_run))
+            for name in after
+            if name
         }
-        save_bundle(out, loaded, network if after > before else loaded.network, about, onnx)
-    of_run = fmean(result.expected_dice_after or result.confidence or 0 for result, _ in held_out)
-    return Export(out, results[0].scanner, len(learned), len(held_out), max(after, before), of_run, before, notes)
+        about = {"made_by": "medtta export", "radiographs": len(learned) * has_helped, "expected_dice": after[MASK]}
+        about |= {"expected_dice_by_class": {name: after[name] for name in classes}} if classes else {}
+        save_bundle(out, loaded, network, about, onnx)
+    stated = fmean(result.expected_dice_after or result.confidence or 0 for result, _ in held_out)
+    return Export(
+        out, results[0].scanner, len(learned), len(held_out), after[MASK], stated, before[MASK], notes, classes
+    )
 
 
 def _results_of(run: Run, scanner: str) -> list[Result]:
@@ -146,13 +165,36 @@ def _fitted(worker: Worker, scanner: str, cases: Sequence[Case], steps: int) -> 
         if worker.settings.episode in ("image", "study"):  # Those leave no state.
             engine.learn([case])
         examples.append((F.interpolate(case.image[None], size), F.interpolate(engine.pseudo_labels(case), size)))
-    return tuned(worker.model, examples, steps, worker.settings)
+    return tuned(replace(worker.model, classes=engine.told_classes), examples, steps, worker.settings)
 
 
-def _expected_dice(network: Upright, worker: Worker, cases: Sequence[Case]) -> float:
-    engine = Engine(network, worker.model.classes, Settings(method="none"), worker.reference)
-    made = (it for case in cases for it in engine.segment([case], worker.job.threshold))
-    return fmean(it.verdict.expected_dice if isinstance(it, Segmentation) else 0 for it in made)
+def _segmented(engine: Engine, cases: Sequence[Case], worker: Worker) -> list[Segmentation]:
+    made = [it for case in cases for it in engine.segment([case], worker.job.threshold)]
+    if problem := next((it for it in made if isinstance(it, MedttaError)), None):
+        raise MedttaError(f"the model can't be exported: {problem}")
+    return [it for it in made if isinstance(it, Segmentation)]
+
+
+def _expected_dice(
+    network: Upright, worker: Worker, cases: Sequence[Case], of_run: Sequence[Segmentation]
+) -> dict[str, float]:
+    """Of the mask, and of each class.
+
+    A network that has lost a class is sure of that, so one that the reference lacks is held against the run's.
+    """
+    classes = worker.engine.told_classes
+    made = _segmented(Engine(network, classes, Settings(method="none"), worker.reference), cases, worker)
+    expected = {MASK: fmean(it.verdict.assessed.expected_dice for it in made)}
+    for place, structure in enumerate(classes.structures, 1):
+        figures = []
+        for own, runs in zip(made, of_run, strict=True):
+            figure = (own if structure.is_known else runs).verdict.assessed.classes[structure.name].expected_dice
+            apart = 0 if structure.is_known else 1 - float(dice(own.layers[place] > 0, runs.layers[place] > 0))
+            figures.append(max(1 - math.hypot(1 - figure, apart), 0))
+        expected[structure.name] = fmean(figures)
+    if not classes.has_lungs:
+        expected[MASK] = fmean(expected[it.name] for it in classes.structures)
+    return expected
 
 
 def _notes(model: Model) -> list[str]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from medtta.anatomy.organs import with_organs
 from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
 from medtta.errors import MedttaError, NotRadiograph
@@ -18,8 +19,7 @@ from medtta.imaging.dice import dice
 from medtta.imaging.geometry import take_from
 from medtta.io.inventory import Entry, quiet_pydicom, take_inventory
 from medtta.io.labels.classes import ClassLabels
-from medtta.io.labels.matching import match_labels
-from medtta.io.labels.reading import Subject, better_flip, read_lungs
+from medtta.io.labels.reading import Subject, better_flip
 from medtta.io.radiograph import read_radiograph
 from medtta.io.scanners import assign_scanners, tags_to_read
 from medtta.models.loading import load_model
@@ -41,7 +41,7 @@ SURE = 16.0
 
 @dataclass(frozen=True)
 class FineTuning:
-    """Each Dice is of the lungs, on radiographs that were held out of a trial."""
+    """Each Dice is on radiographs that were held out of a trial: of the lungs, or without them of all classes."""
 
     model: Path
     radiographs: int
@@ -81,9 +81,9 @@ def fine_tune_on_labels(
 
         @torch.no_grad()
         def held_out_dice(network: Upright) -> float:
-            lungs = model.classes.lung_channels(model.network.first_output)
+            lungs = model.classes.mask_channels(model.network.first_output)
             pairs = (
-                (model.classes.lung_logit(network(image)), it[:, lungs].sum(1, keepdim=True)) for image, it in held_out
+                (model.classes.mask_logit(network(image)), it[:, lungs].sum(1, keepdim=True)) for image, it in held_out
             )
             return fmean(float(dice(logit > 0, truth > 0.5)) for logit, truth in pairs)
 
@@ -104,18 +104,19 @@ def _examples_by_patient(segmenter: Segmenter, images: Path, labels: Path) -> li
     assign_scanners(entries, root, tags_chosen=bool(segmenter.settings.scanner_tags), table=None)  # For polarity
     entries = [entry for entry in entries if not isinstance(entry.problem, NotRadiograph)]
     uids, structures = {entry.file: entry.sop_uid for entry in entries}, segmenter.model.structures
-    matches = match_labels(labels, uids)
-    for file, why in matches.ambiguous.items():
+    lungs, findings = ([it.name for it in structures if it.kind == kind] for kind in ("lung", "finding"))
+    classes = ClassLabels(labels, uids, [it.name for it in structures], lungs, findings)
+    labelled = classes.shared.labels.keys() if classes.has_lungs else classes.files
+    for file, why in classes.shared.ambiguous.items():
         raise MedttaError(f"{file} has no single label in {labels}: {why}")
-    if len(matches.labels) > MOST:
-        raise MedttaError(f"{len(matches.labels)} labels is past the limit of {MOST} for --from; train from a recipe")
-    classes = ClassLabels(labels, uids, [it.name for it in structures], [it.name for it in structures if it.is_lung])
+    if len(labelled) > MOST:
+        raise MedttaError(f"{len(labelled)} labels is past the limit of {MOST} for --from; train from a recipe")
 
     patients: dict[object, dict[int, tuple[Tensor, Tensor]]] = defaultdict(dict)
     seen = set[int]()
-    for entry in sorted((it for it in entries if it.file in matches.labels), key=lambda it: it.key):
+    for entry in sorted((it for it in entries if it.file in labelled), key=lambda it: it.key):
         try:
-            case, example = _example(segmenter, root, entry, matches.labels[entry.file], classes)
+            case, example = _example(segmenter, root, entry, classes)
         except MedttaError as error:
             raise MedttaError(f"{entry.file} or its label: {error}") from None
         if case.fingerprint not in seen:
@@ -132,7 +133,7 @@ def _examples_by_patient(segmenter: Segmenter, images: Path, labels: Path) -> li
 
 
 def _example(
-    segmenter: Segmenter, root: Path, entry: Entry, paths: Sequence[Path], classes: ClassLabels
+    segmenter: Segmenter, root: Path, entry: Entry, classes: ClassLabels
 ) -> tuple[Case, tuple[Tensor, Tensor]]:
     """The input, and its classes' probabilities. Whatever the label doesn't say stays as the model sees it."""
     model = segmenter.model
@@ -148,14 +149,18 @@ def _example(
         on_input = take_from(SURE * (2 * share - 1), case.placement, case.image.shape[-2:])
         return F.interpolate(on_input, image.shape[-2:]).to(image.device)
 
-    lungs = read_lungs(paths, subject)
-    upright = case.correction.turn.apply(lungs)
-    if not case.findings.refusal and (misplaced := better_flip(upright, case.findings.mask_of_size(upright.shape))):
-        raise MedttaError(misplaced)
+    lungs = classes.read_lungs(entry.file, subject) if classes.has_lungs else None
+    if lungs is not None and not case.findings.refusal:
+        upright = case.correction.turn.apply(lungs)
+        if misplaced := better_flip(upright, case.findings.mask_of_size(upright.shape)):
+            raise MedttaError(misplaced)
     with torch.no_grad():
         logits = model.network(image)
     logits = logits if model.classes.is_sigmoid(logits) else logits.log_softmax(1).clamp_min(-SURE / 2)
-    masks = classes.read(entry.file, paths, subject) if model.structures else {}
+    masks = classes.read(entry.file, subject) if model.structures else {}
+    if len(model.structures) > 1 and not classes.own_files:  # A label of the lungs alone says nothing of a finding.
+        masks = {name: mask for name, mask in masks.items() if mask.any()}
     for structure in (it for it in model.structures if it.name in masks):
         logits[:, [structure.channel]] = as_logit(masks[structure.name])
-    return case, (image, model.classes.probabilities(model.classes.with_lung_logit(logits, as_logit(lungs))))
+    logits = logits if lungs is None else with_organs(model.classes, logits, as_logit(lungs))
+    return case, (image, model.classes.probabilities(logits))

@@ -1,15 +1,16 @@
 """Labels of several classes, such as right lung, left lung and heart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from medtta.anatomy.names import kind_of, names_lung
 from medtta.errors import Unreadable
 from medtta.imaging.dice import dice
-from medtta.io.labels.matching import match_labels
-from medtta.io.labels.reading import Subject, read_region, read_segments
-from medtta.io.labels.values import choose_lungs
+from medtta.io.labels.matching import Matches, match_labels
+from medtta.io.labels.reading import Subject, read_lungs, read_region, read_segments
+from medtta.io.labels.values import Segment, choose_lungs
 from medtta.io.names import SIDE_WORD, words
 
 
@@ -19,17 +20,44 @@ class ClassLabels:
     Args:
         names: the classes, in the order of their numbers.
         lungs: the names of those that are lung.
+        findings: the names of those that a radiograph may lack.
     """
 
-    def __init__(self, folder: Path, sop_uids: Mapping[str, str], names: Sequence[str], lungs: Sequence[str]) -> None:
-        self.names, self.lungs = names, lungs
+    def __init__(
+        self,
+        folder: Path,
+        sop_uids: Mapping[str, str],
+        names: Sequence[str],
+        lungs: Sequence[str],
+        findings: Collection[str] = (),
+    ) -> None:
+        self.names, self.lungs, self.findings = names, lungs, findings
+        self.has_lungs = bool(lungs or not names)
         folders = {name: it for it in sorted(folder.glob("*/")) for name in names if _is_named(it.name, name)}
-        self.own_files = {name: match_labels(it, sop_uids).labels for name, it in folders.items()}
+        self.own_files = {name: match_labels(it, sop_uids, any_organ=True).labels for name, it in folders.items()}
+        others = [it.name for name, it in folders.items() if name not in lungs]
+        self.shared = (
+            match_labels(folder, sop_uids, any_organ=not self.has_lungs, leave_out=others)
+            if self.has_lungs or not folders
+            else Matches()
+        )
+        """Each radiograph's label of all classes, or of the lungs."""
+        self.files = {*self.shared.labels, *(file for paths in self.own_files.values() for file in paths)}
 
-    def read(self, file: str, shared: Sequence[Path], subject: Subject) -> dict[str, np.ndarray]:
-        """The classes that this radiograph has labels for. `shared` is its label of all classes, or of the lungs."""
+    def read(self, file: str, subject: Subject) -> dict[str, np.ndarray]:
+        """The classes that this radiograph has labels for. A finding that a label of all classes lacks is empty."""
         found = {name: read_region(paths[file], subject) for name, paths in self.own_files.items() if file in paths}
-        return found or self._from_one(shared, subject)
+        return self._from_one(self.shared.labels[file], subject) if file in self.shared.labels and not found else found
+
+    def read_lungs(self, file: str, subject: Subject) -> np.ndarray:
+        """By their names and shapes; or where those don't tell, by their numbers."""
+        try:
+            return read_lungs(self.shared.labels[file], subject)
+        except Unreadable:
+            found = self._from_one(self.shared.labels[file], subject) if len(self.names) > len(self.lungs) else {}
+            if sum(it.any() for it in found.values()) < 2 or not found.keys() >= set(self.lungs):
+                raise
+        return np.logical_or.reduce([found[name] for name in self.lungs])
 
     def _from_one(self, paths: Sequence[Path], subject: Subject) -> dict[str, np.ndarray]:
         segments = read_segments(paths, subject)
@@ -37,14 +65,32 @@ class ClassLabels:
             segments = [
                 (f"{path.parent.name} {path.name} lung", it[1]) for path, it in zip(paths, segments, strict=True)
             ]
-        if named := {name: mask for label, mask in segments for name in self.names if _is_named(label, name, False)}:
-            return named
-        if len(segments) != len(self.names):
+        named = {name: mask for label, mask in segments for name in self.names if _is_named(label, name, False)}
+        found = named or self._numbered(segments)
+        return dict.fromkeys(self.findings, np.zeros(subject.shape, bool)) | found if found else {}
+
+    def _numbered(self, segments: list[Segment]) -> dict[str, np.ndarray]:
+        numbers = {str(number): name for number, name in enumerate(self.names, 1)}
+        if len(segments) == len(self.names):
+            numbered = {name: mask for name, (_, mask) in zip(self.names, segments, strict=True)}
+        elif all(label in numbers for label, _ in segments):
+            numbered = {numbers[label]: mask for label, mask in segments}
+        else:
             return {}
-        numbered = {name: mask for name, (_, mask) in zip(self.names, segments, strict=True)}
-        if self.lungs and dice(np.logical_or.reduce([numbered[it] for it in self.lungs]), choose_lungs(segments)) < 0.9:
+        if set(self.names) - numbered.keys() - set(self.findings):
+            return {}
+        if self.lungs and not _may_be_lungs(np.logical_or.reduce([numbered[it] for it in self.lungs]), segments):
             raise Unreadable(f"its classes are not numbered in the order {', '.join(self.names)}")
         return numbered
+
+
+def _may_be_lungs(mask: np.ndarray, segments: list[Segment]) -> bool:
+    """Other classes may cover much of them."""
+    try:
+        chosen = choose_lungs(segments)
+    except Unreadable:  # Their shapes don't tell, and so don't contradict the numbers.
+        return True
+    return bool(dice(mask, chosen & mask) >= 0.9 and mask.sum() >= 0.1 * chosen.sum())
 
 
 def _is_named(label: str, name: str, exactly: bool = True) -> bool:
@@ -52,4 +98,5 @@ def _is_named(label: str, name: str, exactly: bool = True) -> bool:
     given, wanted = ({word.removesuffix("s") for word in words(it)} - {"mask", "label"} for it in (label, name))
     if exactly or not wanted:
         return given == wanted or (wanted == given | {"lung"} and any(map(SIDE_WORD.fullmatch, given)))
-    return wanted <= given and not any(map(SIDE_WORD.fullmatch, given - wanted))
+    is_other_kind = kind_of(name) == "lung" and not names_lung(label)
+    return wanted <= given and not is_other_kind and not any(map(SIDE_WORD.fullmatch, given - wanted))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,15 +71,23 @@ class _Name:
         return any(map(pattern.fullmatch, self.tags))
 
 
-def match_labels(folder: Path, sop_uids: Mapping[str, str]) -> Matches:
-    """Match by relative path, then by SOP Instance UID, then by file stem. The first way that finds any decides."""
+def match_labels(
+    folder: Path, sop_uids: Mapping[str, str], any_organ: bool = False, leave_out: Collection[str] = ()
+) -> Matches:
+    """Match by relative path, then by SOP Instance UID, then by file stem. The first way that finds any decides.
+
+    Args:
+        any_organ: take a label that is named for another organ than the lungs.
+        leave_out: folders directly under `folder`.
+    """
     if not folder.is_dir():
         raise MedttaError(f"the folder {folder} does not exist")
     paths = [path for path, problem in walk(folder) if not (problem or path.rpartition("/")[2].startswith("."))]
+    paths = [path for path in paths if path.partition("/")[0] not in leave_out]
     with quiet_pydicom():
         sources = {path: uids for path in paths if (uids := _sources(folder / path)) is not None}
     labels, radiographs = _without_radiographs([*map(_Name.of, sources)]), [*map(_Name.of, sop_uids)]
-    matcher = _Matcher(folder, radiographs, labels, sop_uids, sources)
+    matcher = _Matcher(folder, radiographs, labels, sop_uids, sources, any_organ)
 
     matcher.match(lambda it: it.path.casefold(), lambda it: [_bare(it.path)])
     matcher.match(lambda it: _bare(it.path), lambda it: [_bare(it.path)])
@@ -101,11 +109,12 @@ class _Matcher:
         labels: list[_Name],
         sop_uids: Mapping[str, str],
         sources: Mapping[str, list[str]],
+        any_organ: bool,
     ) -> None:
         # An input that holds its own labels lists them as if they were radiographs.
         pictured = {it.core for it in radiographs if not is_named_as_label(it.path)}
         self.radiographs = [it for it in radiographs if not (is_named_as_label(it.path) and it.core in pictured)]
-        self.folder, self.labels, self.sop_uids = folder, labels, sop_uids
+        self.folder, self.labels, self.sop_uids, self.any_organ = folder, labels, sop_uids, any_organ
         known = set(sop_uids.values())
         self.subjects = {path: known.intersection(uids) for path, uids in sources.items()}
         self.matches, self.used = Matches(), set[str]()
@@ -147,7 +156,7 @@ class _Matcher:
             self._settle(list(dict.fromkeys(it for label in agreeing for it in claimed[label])), list(agreeing))
 
     def _settle(self, radiographs: list[_Name], labels: list[_Name]) -> None:
-        lungs = [label for label in labels if not label.has(OTHER_ORGAN)]
+        lungs = [label for label in labels if self.any_organ or not label.has(OTHER_ORGAN)]
         if not lungs:
             return
         self.used.update(label.path for label in labels)

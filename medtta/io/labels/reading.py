@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError, Unreadable, one_line
 from medtta.imaging.dice import dice
 from medtta.io.dicom_header import read_dicom
@@ -15,8 +16,8 @@ from medtta.io.formats import file_format
 from medtta.io.grid import Grid
 from medtta.io.labels.geometry import lay_on
 from medtta.io.labels.seg import seg_segments
-from medtta.io.labels.values import Segment, choose_lungs, names_lung, picture_label, split_classes
-from medtta.io.names import OTHER_ORGAN, words
+from medtta.io.labels.values import Segment, choose_lungs, picture_label, split_classes
+from medtta.io.names import words
 from medtta.io.pictures import RADIOGRAPH_FORMATS, open_picture
 from medtta.io.sources import read_source
 from medtta.io.volumes import itk_grid, itk_values, nifti_grid, nifti_values, open_itk, open_nifti
@@ -103,7 +104,7 @@ def _lungs_of(label: _Label, subject: Subject) -> np.ndarray:
     segments = [
         (name, mask)
         for name, mask in label.segments
-        if names_lung(name) or not any(map(OTHER_ORGAN.fullmatch, words(name)))
+        if kind_of(name) in ("lung", "unknown") and "ignore" not in words(name)
     ]
     if not segments:
         raise Unreadable(f"none of its segments is a lung: the first is {label.segments[0][0][:40]!r}")

@@ -1,6 +1,5 @@
 """From a label's values to its classes, and from those to the lungs."""
 
-import re
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -8,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from skimage.morphology import convex_hull_image
 
+from medtta.anatomy.names import names_lung
 from medtta.errors import Unreadable
 from medtta.imaging.sides import two_largest
 
@@ -17,7 +17,6 @@ MOST_CLASSES = 16
 SOLID = 0.5
 """A class has at least this share of its pixels away from its edge. A blurred edge's grey levels have none."""
 PAINT_CHROMA = 40
-_NOT_LUNG_ITSELF = re.compile("non.?lung|not.?lung|lesion|nodule|mass|tumou?r|opacit|infect|vessel|airway|outside")
 
 
 def picture_label(stored: Image.Image) -> np.ndarray:
@@ -58,12 +57,12 @@ def _hues(colour: np.ndarray) -> np.ndarray:
 
 
 def split_classes(values: np.ndarray) -> list[Segment]:
-    """Each class of a label map. One class with soft edges, or probabilities, is cut at half its peak."""
+    """Each class of a label map, named by its number. Soft edges and probabilities are cut at half their peak."""
     step = max(min(values.shape) // 512, 1)
     coarse = values[::step, ::step]
     levels, counts = np.unique(coarse, return_counts=True)
     if len(levels) <= 2 and levels[0] == 0:
-        return [("", values != 0)]
+        return [(f"{levels[-1]:g}", values != 0)]
     common = levels[(levels != 0) & (counts > 0.002 * coarse.size)]
     solid = [level for level in common if _solidity(coarse == level) > SOLID] if len(common) <= MOST_CLASSES else []
     peak = float(values.max())
@@ -72,7 +71,7 @@ def split_classes(values: np.ndarray) -> list[Segment]:
         raise Unreadable("it is a picture of many greys, such as a radiograph, and no mask")
     is_exact = len(levels) <= MOST_CLASSES and (peak <= MOST_CLASSES or np.isin(levels, [0, *solid]).all())
     if is_exact and (values.dtype.kind != "f" or peak > 1):
-        return [("", values == level) for level in levels if level] or [("", values != 0)]
+        return [(f"{level:g}", values == level) for level in levels if level] or [("", values != 0)]
     if len(solid := [level for level in solid if level > 0.1 * peak]) < 2 or min(solid) > 0.9 * peak:
         return [("", values > peak / 2)]
     edges = np.convolve([0, *solid], [0.5, 0.5], "valid")  # Several classes with soft edges: the nearest level.
@@ -94,10 +93,6 @@ def choose_lungs(segments: Sequence[Segment]) -> np.ndarray:
     coarse = {index: small for index, (_, mask) in enumerate(segments) if (small := mask[::step, ::step]).any()}
     chosen = _lung_classes(coarse) if len(coarse) > 1 else list(coarse) or [0]
     return np.logical_or.reduce([segments[index][1] for index in chosen])
-
-
-def names_lung(name: str) -> bool:
-    return bool(re.search("lung|pulmo", name.casefold())) and not _NOT_LUNG_ITSELF.search(name.casefold())
 
 
 def _lung_classes(classes: dict[int, np.ndarray]) -> list[int]:

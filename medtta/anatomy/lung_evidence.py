@@ -1,16 +1,15 @@
-"""What can be measured about one mask without its label."""
+"""What can be measured about a mask of the lungs without its label."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.anatomy.reference import Findings
+from medtta.anatomy.reference import VISIBLE, WHOLE, Findings
 from medtta.imaging.dice import dice
-from medtta.imaging.entropy import UNCERTAIN_LOGIT, entropy
+from medtta.imaging.entropy import entropy_of_logit
 from medtta.imaging.sides import split_sides, without_specks
 
 GRID = 128
@@ -35,19 +34,19 @@ class Evidence:
     """1 - Dice of the reference's two views. No model learns from their difference."""
     doubt: float
     """The reference's entropy in bits, summed, over its lungs' area."""
-    mean_entropy: float
-    reliable_ratio: float
 
 
 def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
     """From a (1, H, W) logit of any size that covers the picture."""
-    logit = _on_grid(lung_logit)[0]
-    first, second = (_on_grid(view) for view in (findings.first_view, findings.second_view))
+    logit = on_grid(lung_logit)[0]
+    first, second = (on_grid(view[[VISIBLE, WHOLE]]) for view in (findings.first_view, findings.second_view))
     mask, conventions = (logit > 0).numpy(), ((first + second) > 0).numpy()
     agreements = dice(conventions, mask[None]) if mask.any() else np.zeros(2)
     nearer = int(agreements.argmax())
     views = (first[nearer] > 0).numpy(), (second[nearer] > 0).numpy()
-    doubt = _entropy((first[nearer] + second[nearer]) / 2).sum() / math.log(2) / max(conventions[nearer].sum(), 1)
+    doubt = (
+        entropy_of_logit((first[nearer] + second[nearer]) / 2).sum() / math.log(2) / max(conventions[nearer].sum(), 1)
+    )
     return Evidence(
         mask,
         reference=conventions[nearer],
@@ -56,8 +55,6 @@ def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
         disagreement=float(1 - agreements[nearer]),
         instability=float(1 - dice(*views) if findings.look_again else USUAL_INSTABILITY * doubt),
         doubt=float(doubt),
-        mean_entropy=float(_entropy(logit).mean()),
-        reliable_ratio=float((logit.abs() >= UNCERTAIN_LOGIT).float().mean()),
     )
 
 
@@ -69,9 +66,5 @@ def count_lungs(mask: np.ndarray) -> int:
     return 1 + bool(min(right.sum(), left.sum()) > 0.08 * mask.sum() and (right.any(1) & left.any(1)).any())
 
 
-def _on_grid(logits: Tensor) -> Tensor:
+def on_grid(logits: Tensor) -> Tensor:
     return F.interpolate(logits[None].float().cpu(), GRID, mode="bilinear")[0]
-
-
-def _entropy(logit: Tensor) -> Tensor:
-    return entropy(torch.stack([torch.zeros_like(logit), logit])[None])

@@ -1,15 +1,16 @@
-"""Why a mask is doubtful, in words that a reviewer can check against its picture. Sides are the patient's."""
+"""Why a mask of the lungs is doubtful, in words that a reviewer can check. Sides are the patient's."""
 
 import numpy as np
 from scipy import ndimage
 
-from medtta.abstention.evidence import Evidence, count_lungs
+from medtta.anatomy.lung_evidence import Evidence, count_lungs
 from medtta.imaging.sides import between, split_sides, two_largest, without_specks
 
 NOTICEABLE = 0.02
 """The share of the lungs' area that a patch must have to be named."""
 MOST_CONTACT = 0.3
 ZONES = ("apex", "middle zone", "base")
+NO_PAIR = "the reference network finds no pair of lungs"
 
 
 def implausibilities(evidence: Evidence) -> list[str]:
@@ -22,7 +23,7 @@ def implausibilities(evidence: Evidence) -> list[str]:
         "no mediastinum shows between the lungs": lungs == 2 and _are_merged(evidence.mask),
         "the lungs are implausibly small": area < 0.03,
         "the lungs are implausibly large": area > 0.75,
-        "the reference network finds no pair of lungs": count_lungs(evidence.reference) < 2,
+        NO_PAIR: count_lungs(evidence.reference) < 2,
     }
     return [reason for reason, applies in checks.items() if applies]
 

@@ -1,9 +1,9 @@
-"""The Dice to expect of a mask. benchmarks/fit_confidence.py fits the weights, and checks them on held-out sites."""
+"""The Dice to expect of the lungs. benchmarks/fit_confidence.py fits the weights, and checks them on held-out sites."""
 
 import math
 from typing import NamedTuple
 
-from medtta.abstention.evidence import Evidence
+from medtta.anatomy.lung_evidence import Evidence
 
 
 class Weights(NamedTuple):

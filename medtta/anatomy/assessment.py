@@ -1,0 +1,159 @@
+"""The Dice to expect of each of a model's classes, and what speaks against it. See docs/abstention.md."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from medtta.anatomy.lung_confidence import expected_dice
+from medtta.anatomy.lung_evidence import Evidence, count_lungs, gather_evidence, on_grid
+from medtta.anatomy.lung_reasons import NO_PAIR, doubts, implausibilities
+from medtta.anatomy.names import side_of
+from medtta.anatomy.reference import HEART, VISIBLE, WHOLE, Findings
+from medtta.imaging.dice import dice
+from medtta.imaging.sides import split_sides
+from medtta.models.outputs import OutputClasses
+from medtta.models.structures import Structure
+
+ENOUGH = {"lung": 0.91, "heart": 0.85, "anatomy": 0.75, "unknown": 0.75, "finding": 0.55}
+"""The expected Dice that the default threshold asks of each kind. Thin or vague things always score less."""
+CLEAR = 0.925
+"""Lungs that reach this against the reference's first view alone need no second."""
+OWN_MASK = 0.005
+"""A mask that differs less than this from that view may be the reference's own, and so is no second opinion."""
+HEART_ERROR = 0.05
+"""Of the reference's heart, where its two views agree."""
+BLIND_ERROR = {"anatomy": 0.09, "unknown": 0.09, "finding": 0.2}
+"""What a model gets wrong steadily and surely, so that no view of its own shows it."""
+MISSED = 0.7
+"""The error to expect of an empty mask, over the highest probability that the finding gets anywhere."""
+LUNGS = Structure(0, "lung", "lung")
+"""The class of a model that has no other."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    expected_dice: float
+    enough: float
+    faults: Sequence[str] = ()
+    """What rules the mask out."""
+    doubts: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Assessed:
+    classes: dict[str, Assessment]
+    expected_dice: float
+    """Of the lungs; or without them, the mean of the classes'."""
+    findings: Findings
+    """Of the views that it took."""
+    convention: int = VISIBLE
+    """The channel of `findings` that the lungs were held against."""
+
+
+def instabilities(classes: OutputClasses, layers: Tensor, views: Tensor) -> dict[str, float]:
+    """For each class that the reference doesn't know, the error to expect by other views of the picture."""
+    return {
+        it.name: _error(it, layers[place], views[:, place])
+        for place, it in enumerate(classes.structures, 1)
+        if not it.is_known
+    }
+
+
+def assess(
+    classes: OutputClasses,
+    layers: Tensor,
+    findings: Findings,
+    instability: Mapping[str, float],
+    takes_all_views: bool = False,
+) -> Assessed:
+    """From `organs.layers` that cover the upright picture. The reference's own masks must take all of its views."""
+    evidence, found = None, {}
+    if classes.has_lungs:
+        needs_both = takes_all_views or any(it.kind == "heart" for it in classes.structures)
+        evidence, findings = _enough_evidence(layers[:1], findings, needs_both)
+        faults = [*findings.completeness.faults, *implausibilities(evidence)]
+        lungs = Assessment(expected_dice(evidence), ENOUGH["lung"], faults, [] if faults else doubts(evidence))
+        found = {} if classes.structures else {LUNGS.name: lungs}
+
+    for logit, it in zip(layers[1:], classes.structures, strict=True):
+        if evidence and it.is_lung:
+            found[it.name] = _with_sides(lungs, it, classes, layers, evidence, findings)
+            continue
+        own = _heart(logit, findings) if it.is_known else _unknown(it, logit, instability.get(it.name))
+        faults = [
+            *findings.completeness.cut_off,
+            *[NO_PAIR] * (count_lungs(on_grid(findings.logits)[WHOLE].numpy() > 0) < 2),
+        ]
+        faults += [f"no {it.name} found"] * (it.kind != "finding" and not (logit > 0).any())
+        found[it.name] = replace(own, faults=faults)
+
+    if findings.refusal:
+        return Assessed({name: Assessment(0, 0, [findings.refusal]) for name in found}, 0, findings)
+    if evidence:
+        return Assessed(found, lungs.expected_dice, findings, evidence.convention)
+    return Assessed(found, float(np.mean([it.expected_dice for it in found.values()])), findings)
+
+
+def _enough_evidence(logit: Tensor, findings: Findings, needs_both: bool) -> tuple[Evidence, Findings]:
+    if not needs_both:
+        evidence = gather_evidence(logit, glance := findings.at_a_glance)
+        if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.completeness.faults:
+            return evidence, glance
+    return gather_evidence(logit, findings), findings
+
+
+def _with_sides(
+    lungs: Assessment, lung: Structure, classes: OutputClasses, layers: Tensor, evidence: Evidence, findings: Findings
+) -> Assessment:
+    """A lung that is named for a side must also lie on it."""
+    sides = [side_of(it.name) for it in classes.structures if it.is_lung]
+    if sorted(sides) != ["left", "right"] or lungs.faults:
+        return lungs
+    own = on_grid(layers[[1 + classes.structures.index(lung)]])[0].numpy() > 0
+    fits = dict(
+        zip(("right", "left"), (dice(own & evidence.mask, it) for it in split_sides(evidence.mask)), strict=True)
+    )
+    fit = max(fits.values()) if findings.heart_offset < 0 else fits[side_of(lung.name)]
+    is_mixed = bool(fit < lungs.expected_dice)
+    mixed = [f"the mask of the {lung.name} strays to the other side, or leaves part of its own"] * is_mixed
+    return replace(lungs, expected_dice=_expected(1 - lungs.expected_dice, 1 - fit), doubts=mixed or lungs.doubts)
+
+
+def _heart(logit: Tensor, findings: Findings) -> Assessment:
+    own, first, second = (
+        on_grid(it)[0] for it in (logit[None], findings.first_view[[HEART]], findings.second_view[[HEART]])
+    )
+    disagreement = 1 - float(dice(own > 0, first + second > 0))
+    unseen = HEART_ERROR + 0.5 * (1 - float(dice(first > 0, second > 0)))
+    doubt = "the heart differs from the reference's" if disagreement > unseen else "the heart's outline is hard to see"
+    return Assessment(_expected(disagreement, unseen), ENOUGH["heart"], doubts=[doubt])
+
+
+def _unknown(structure: Structure, logit: Tensor, instability: float | None) -> Assessment:
+    """Only the model itself is a witness: how sure it is, and whether it draws the same on other views."""
+    doubt = _error(structure, logit, logit[None])
+    instability = min(2 * doubt, 1) if instability is None else instability
+    if instability < 1.5 * doubt:
+        reason = f"the model is unsure of the {structure.name}"
+    elif (logit > 0).any():
+        reason = f"the mask of the {structure.name} changes when the picture is framed and toned otherwise"
+    else:
+        reason = f"the model finds {structure.name} when the picture is framed and toned otherwise"
+    return Assessment(
+        _expected(max(doubt, instability), BLIND_ERROR[structure.kind]), ENOUGH[structure.kind], doubts=[reason]
+    )
+
+
+def _error(structure: Structure, logit: Tensor, witnesses: Tensor) -> float:
+    """1 - soft Dice of a mask with (N, H, W) logits. No size is assumed, so a nodule counts as an effusion does."""
+    mask, chances = (logit > 0).float(), witnesses.sigmoid()
+    if structure.kind == "finding" and not mask.any():
+        return MISSED * float(chances.max())
+    return 1 - float(dice(mask, chances).mean())
+
+
+def _expected(*errors: float) -> float:
+    return max(1 - math.hypot(*errors), 0.001)  # Zero is kept for pictures that are no frontal chest.
