@@ -32,14 +32,15 @@ def formats(bench: Bench, out: Path) -> None:
     first: list[np.ndarray] = []
     for model in (bundle, out / "model.pt", out / "model.ts", out / "model.onnx"):
         options = {"model": model, "trust_model": True, "config": None if model == bundle else described}
-        none, auto = (
-            medtta.adapt(export / "dicom", out / f"{model.name}-{it}", method=it, **options) for it in ("none", "auto")
+        none, *adapted = (
+            medtta.adapt(export / "dicom", out / f"{model.name}-{it}", method=it, **options)
+            for it in ("none", "auto", "input")
         )
         masks = [np.asarray(Image.open(none.path / it.mask)) for it in none.results]
         first = first or masks
         differing = sum((one != other).sum() for one, other in zip(first, masks, strict=True))
-        dice = (medtta.evaluate(it.path, labels=export / "labels").overall.dice for it in (none, auto))
-        row(model.name, "pixels that differ from the bundle's; Dice under none, auto", differing, *dice)
+        dice = (medtta.evaluate(it.path, labels=export / "labels").overall.dice for it in (none, *adapted))
+        row(model.name, "pixels that differ from the bundle's; Dice under none, auto, input", differing, *dice)
 
 
 def classes(bench: Bench, out: Path) -> None:

@@ -63,7 +63,7 @@ def test_a_heart_on_the_wrong_side_is_noted(made):
     assert "sides unsure" in pydicom.dcmread(made.path / "masks/mirrored.dcm.seg.dcm").SeriesDescription
 
 
-@pytest.mark.parametrize("method", ["none", "adabn", "tent", "sar", "itta"])
+@pytest.mark.parametrize("method", ["none", "input", "adabn", "tent", "sar", "itta"])
 def test_every_method_keeps_them(made, method):
     found = medtta.segment(made.path.parent / "in/a.dcm", model="anatomy", config={"method": method})
     assert found.classes == dict(enumerate(NAMES, 1))

@@ -88,3 +88,17 @@ def test_a_slight_trim_is_noted_and_a_real_cut_is_flagged(shared):
     trimmed, cut = (medtta.segment(picture[:, left + (right - left) // part :]) for part in (16, 5))
     assert trimmed.accepted and "slightly trims the outer side of the right lung" in trimmed.note
     assert not cut.accepted and "cuts off the outer side of the right lung" in cut.reason
+
+
+@pytest.mark.parametrize("is_ill", [False, True], ids=["all healthy", "all ill"])
+def test_a_finding_is_told_from_anatomy_without_its_name(shared, tmp_path, is_ill):
+    site = shared / "sites/infection_bedside"
+    labels = [it for it in sorted(site.glob("infection/*")) if np.asarray(Image.open(it)).any() == is_ill][:8]
+    (tmp_path / "in").mkdir()
+    for label in labels:
+        shutil.copy(site / "images" / label.name, tmp_path / "in")
+    config = {"model": {"classes": ["background", "lung", "other"]}, "auto": {"steps": 0}}
+    run = medtta.adapt(tmp_path / "in", tmp_path / "run", model=shared / "models/stock_infection", config=config)
+    shown = [(np.asarray(Image.open(run.path / it.labelmap)) == 2).mean() > 0.01 for it in run.results]
+    assert "may lack: other." in run.scanners[0].account and abs(np.mean(shown) - is_ill) < 0.4
+    assert is_ill or any(it.status == "accepted" for it in run.results)

@@ -30,7 +30,7 @@ POOR = 0.88
 CLOSER = 0.92
 """The size of a second frame, over the first's."""
 CLEARLY_RIGHT = RIGHT + 0.005
-"""With the input fitted, lungs that agree this well need no student. The better of two candidates flatters a little."""
+"""A model that is brought for other classes is spared the student if its lungs agree this well on fitted pictures."""
 HEART_SAY = 0.6
 """Away from the model's home, the reference has this much say on the heart. At home it has none."""
 PHANTOMS = 4
@@ -81,7 +81,8 @@ class AutoAdapter(InputAdapter):
         is_first = not self.monitor.count
         if self.fits_input:
             agreement = self._fit_input(pictures) if self.stage.progress < 1 else 0
-            if agreement >= CLEARLY_RIGHT or self.progress >= 1 or not (self.weights and self.settings.steps):
+            is_spared = not self.classes.has_lungs or (self.classes.overlying and agreement >= CLEARLY_RIGHT)
+            if is_spared or self.progress >= 1 or not (self.weights and self.settings.steps):
                 return True
         own_logits = deque(self._observed(pictures))
         # A model that the scanner defeats outright may still be one of lungs. Other classes could not be taught.
@@ -151,10 +152,10 @@ class AutoAdapter(InputAdapter):
         if self.is_reference:  # Its two views are this model's own test-time augmentation.
             return self.classes.with_mask_logit(source, post_process(picture.anatomy[0, [VISIBLE]])[None])
         candidates, others = self._frozen_opinions(picture, source, views)
-        is_right = self.monitor.finds_lungs and self.weighing.is_right(source, picture.anatomy)
-        has_student = self.progress or (self.monitor.finds_lungs and not self.classes.others)
-        if has_student and not is_right:
-            candidates = self._with_students(candidates, picture)
+        if self.monitor.finds_lungs and not self.weighing.is_right(source, picture.anatomy):
+            is_spared = self.classes.overlying and not self.progress
+            if not is_spared or self.weighing.lung_agreements(candidates, picture.anatomy).max() < POOR:
+                candidates = self._with_students(candidates, picture)
         return self.weighing.combined(candidates, others, picture.anatomy, min(HEART_SAY, 4 * float(self.stage.share)))
 
     def _with_students(self, frozen: Tensor, picture: Picture) -> Tensor:
@@ -169,8 +170,6 @@ class AutoAdapter(InputAdapter):
             return frame.paste(main_output(self.student(frame.cut(shown)), image.shape[-2:]), outside=outside)
 
         candidates = torch.cat([frozen, students(image, frame)])
-        if self.fits_input:
-            return candidates
         best = self.weighing.lung_agreements(candidates, picture.anatomy).max()
         if self.progress >= 1:
             return candidates if best >= RIGHT else torch.cat([candidates, students(image, frame.scaled(CLOSER))])

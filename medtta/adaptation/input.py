@@ -179,8 +179,9 @@ class InputAdapter(Adapter):
 
     @torch.no_grad()
     def _fitness(self, pictures: Sequence[Picture]) -> Tensor:
-        """How good each mask that it now gives looks, from 0 to 1."""
-        found = ((self.combined(it, self.forward(it.image)), it.anatomy) for it in pictures)
+        """How good each mask that it now gives looks. Mended lungs must not hide the other classes."""
+        predict = self.unweighed if self.classes.others and self.fits_input else self.combined
+        found = ((predict(it, self.forward(it.image)), it.anatomy) for it in pictures)
         return torch.stack([self.weighing.fitness(*it) for it in found]).cpu()
 
     def _frozen_opinions(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> tuple[Tensor, Tensor]:

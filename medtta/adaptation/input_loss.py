@@ -11,7 +11,7 @@ from medtta.anatomy.reference import HEART
 from medtta.imaging.dice import dice
 from medtta.models.outputs import OutputClasses
 
-DISTANCE, DOUBT, PRESENCE = 0.15, 0.3, 0.01
+DISTANCE, DOUBT, PRESENCE = 0.15, 0.3, 0.007
 """Each term's weight, beside the disagreement's 1."""
 SIGN_OF_CHANGE = 0.5
 """The distance's weight in `misfit`. It is a better sign than a goal, since it also measures how ill the chests are."""
@@ -72,7 +72,7 @@ def presence(chances: Tensor) -> Tensor:
 
 
 @contextmanager
-def distances_from_source(network: nn.Module) -> Iterator[list[Tensor]]:
+def distances_from_source(network: nn.Module, enabled: bool = True) -> Iterator[list[Tensor]]:
     """While open, each BatchNorm adds how far its input lies from the statistics that it was trained with."""
     distances: list[Tensor] = []
 
@@ -85,7 +85,7 @@ def distances_from_source(network: nn.Module) -> Iterator[list[Tensor]]:
         distances.append((((mean - norm.running_mean) / spread) ** 2 + (own_spread / spread - 1) ** 2).mean())
 
     norms = [it for it in network.modules() if isinstance(it, nn.BatchNorm2d) and it.track_running_stats]
-    hooks = [norm.register_forward_pre_hook(compare) for norm in norms]
+    hooks = [norm.register_forward_pre_hook(compare) for norm in norms if enabled]
     try:
         yield distances
     finally:

@@ -82,7 +82,9 @@ class InputStage:
     def views(self, picture: Picture, sides: Sequence[int] = (1, -1)) -> Tensor:
         """The frozen network's logits of a picture under two transforms that differ slightly."""
         numbers = self.numbers + torch.tensor(sides)[:, None] * torch.tensor(JITTER)
-        return self._seen_through(numbers, [picture] * len(sides), picture.image.shape[-2:], self.levels_each)[0]
+        return self._seen_through(
+            numbers, [picture] * len(sides), picture.image.shape[-2:], self.levels_each, measures=False
+        )[0]
 
     def mixed(self, source: Tensor, adapted: Tensor) -> Tensor:
         """By `share`. But a class stays the source model's if what helps the others would harm it."""
@@ -123,8 +125,7 @@ class InputStage:
 
         def loss(numbers: Tensor, batch: list[int]) -> Tensor:
             """On the picture, and not on its frame, where zooming in would lower it."""
-            with input_loss.distances_from_source(adapter.network) as distances:
-                logits = self._seen_through(numbers, [pictures[it] for it in batch], small, self.levels_each)[0]
+            logits, _, distances = self._seen_through(numbers, [pictures[it] for it in batch], small, self.levels_each)
             return input_loss.loss(classes, logits, anatomy[batch], convention, distances)
 
         steps, rate = math.ceil(steps * len(pictures) / SAMPLE) * self.has_sign_of_home, 1 - float(self.progress)
@@ -165,28 +166,33 @@ class InputStage:
             misfit = partial(input_loss.misfit, self.classes, anatomy=anatomy, convention=convention)
             with input_loss.distances_from_source(self.adapter.network) as before:
                 source = self.adapter.forward(torch.cat([it.image for it in batch]))
-            with input_loss.distances_from_source(self.adapter.network) as after:
-                seen, inside = self._seen_through(numbers, batch, size, levels_each)
+            seen, inside, after = self._seen_through(numbers, batch, size, levels_each)
             misfits = torch.stack([misfit(source, distances=before), misfit(seen, distances=after)])
             yield batch, torch.stack([source, seen], 1), inside, misfits.nan_to_num().cpu()
 
     def _seen_through(
-        self, numbers: Tensor, pictures: Sequence[Picture], size: tuple[int, ...], levels_each: bool
-    ) -> tuple[Tensor, Tensor]:
-        """Logits on the pictures' grid of `size`, and a mask of what each frame took in."""
+        self,
+        numbers: Tensor,
+        pictures: Sequence[Picture],
+        size: tuple[int, ...],
+        levels_each: bool,
+        measures: bool = True,
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Logits on the pictures' grid of `size`, a mask of what each frame took in, and BatchNorm's distances."""
         images = torch.cat([it.image for it in pictures])
         chests = torch.cat([it.chest if levels_each else images.new_tensor([Chest()]) for it in pictures])
         with mixed_precision(images.device, enabled=False):
             inputs, affines = transformed(
                 images, chests, numbers.to(images.device).expand(len(images), -1), levels_each
             )
-        with mixed_precision(images.device, self.adapter.is_mixed(images)):
+        precision = mixed_precision(images.device, self.adapter.is_mixed(images))
+        with precision, input_loss.distances_from_source(self.adapter.network, measures) as distances:
             logits = self.adapter.forward(inputs)
         with mixed_precision(images.device, enabled=False):
             logits, inside = back_on_picture(logits, affines, size)
         if not levels_each:  # A frame just inside the picture must not cut off what reaches its edge.
-            return logits, inside
-        return torch.where(inside, logits, empty_like(self.adapter.classes, logits)), inside
+            return logits, inside, distances
+        return torch.where(inside, logits, empty_like(self.adapter.classes, logits)), inside, distances
 
 
 def _with_full_findings(classes: OutputClasses, logits: Tensor, share: float) -> Tensor:

@@ -53,11 +53,10 @@ class Weighing:
         return fmean(float(it.max()) for it in lungs) if lungs else 1
 
     def fitness(self, logits: Tensor, anatomy: Tensor) -> Tensor:
-        """The lungs' agreement; or for a model without lungs, how sure it is of its anatomy."""
-        if self.classes.has_lungs:
-            return self.lung_agreements(logits, anatomy)[0]
-        steady = [it.channel for it in self.classes.structures if it.kind != "finding"]
-        return 1 - doubt(self.classes.probabilities(logits)[:, steady])
+        """The lungs' agreement, less the model's doubt of its other anatomy."""
+        steady = [it.channel for it in self.classes.structures if it.kind == "anatomy"]
+        agreement = self.lung_agreements(logits, anatomy)[0] if self.classes.has_lungs else 1
+        return agreement - doubt(self.classes.probabilities(logits)[:, steady])
 
     def is_right(self, source: Tensor, anatomy: Tensor) -> bool:
         """Whether the source model's lungs need no help, on this scanner and on this picture."""

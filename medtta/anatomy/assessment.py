@@ -19,12 +19,13 @@ from medtta.models.structures import Structure
 
 ENOUGH = {"lung": 0.91, "heart": 0.85, "anatomy": 0.75, "unknown": 0.75, "finding": 0.55}
 """The expected Dice that the default threshold asks of each kind. Thin or vague things always score less."""
-CLEAR = 0.925
-"""Lungs that reach this against the reference's first view alone need no second."""
+CLEAR, CLEAR_HEART = 0.925, 0.88
+"""Organs that reach this against the reference's first view alone need no second."""
 OWN_MASK = 0.005
 """A mask that differs less than this from that view may be the reference's own, and so is no second opinion."""
 HEART_ERROR = 0.05
 """Of the reference's heart, where its two views agree."""
+USUAL_HEART_INSTABILITY = 0.04
 BLIND_ERROR = {"anatomy": 0.09, "unknown": 0.09, "finding": 0.2}
 """What a model gets wrong steadily and surely, so that no view of its own shows it."""
 MISSED = 0.7
@@ -72,22 +73,21 @@ def assess(
     """From `organs.layers` that cover the upright picture. The reference's own masks must take all of its views."""
     evidence, found = None, {}
     if classes.has_lungs:
-        needs_both = takes_all_views or any(it.kind == "heart" for it in classes.structures)
-        evidence, findings = _enough_evidence(layers[:1], findings, needs_both)
+        hearts = (logit for logit, it in zip(layers[1:], classes.structures, strict=True) if it.kind == "heart")
+        is_clear = all(_heart(it, findings.at_a_glance).expected_dice >= CLEAR_HEART for it in hearts)
+        evidence, findings = _enough_evidence(layers[:1], findings, takes_all_views or not is_clear)
         faults = [*findings.completeness.faults, *implausibilities(evidence)]
         lungs = Assessment(expected_dice(evidence), ENOUGH["lung"], faults, [] if faults else doubts(evidence))
         found = {} if classes.structures else {LUNGS.name: lungs}
 
+    seen = evidence.reference if evidence else on_grid(findings.logits)[WHOLE].numpy() > 0
+    of_picture = [*findings.completeness.cut_off, *[NO_PAIR] * (count_lungs(seen) < 2)] if classes.others else []
     for logit, it in zip(layers[1:], classes.structures, strict=True):
         if evidence and it.is_lung:
             found[it.name] = _with_sides(lungs, it, classes, layers, evidence, findings)
             continue
         own = _heart(logit, findings) if it.is_known else _unknown(it, logit, instability.get(it.name))
-        faults = [
-            *findings.completeness.cut_off,
-            *[NO_PAIR] * (count_lungs(on_grid(findings.logits)[WHOLE].numpy() > 0) < 2),
-        ]
-        faults += [f"no {it.name} found"] * (it.kind != "finding" and not (logit > 0).any())
+        faults = of_picture + [f"no {it.name} found"] * (it.kind != "finding" and not (logit > 0).any())
         found[it.name] = replace(own, faults=faults)
 
     if findings.refusal:
@@ -127,7 +127,8 @@ def _heart(logit: Tensor, findings: Findings) -> Assessment:
         on_grid(it)[0] for it in (logit[None], findings.first_view[[HEART]], findings.second_view[[HEART]])
     )
     disagreement = 1 - float(dice(own > 0, first + second > 0))
-    unseen = HEART_ERROR + 0.5 * (1 - float(dice(first > 0, second > 0)))
+    instability = 1 - float(dice(first > 0, second > 0)) if findings.look_again else USUAL_HEART_INSTABILITY
+    unseen = HEART_ERROR + 0.5 * instability
     doubt = "the heart differs from the reference's" if disagreement > unseen else "the heart's outline is hard to see"
     return Assessment(_expected(disagreement, unseen), ENOUGH["heart"], doubts=[doubt])
 

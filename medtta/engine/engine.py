@@ -54,7 +54,7 @@ class Prediction:
     logits: Tensor
     unadapted: Tensor
     views: Tensor | None
-    """The frozen network's, through the input transform, if any class needs them as a second opinion."""
+    """The layers that the frozen network gives through the input transform, if a class needs that second opinion."""
 
 
 @dataclass(frozen=True)
@@ -165,12 +165,15 @@ class Engine:
         """For a batch of one size, with the state frozen. `unadapted` is left out where it would cost a pass."""
         return self._predict(cases, with_source=False)
 
-    def instabilities(self, case: Case, logits: Tensor, views: Tensor | None) -> dict[str, float]:
-        """How far each class of a prediction is from its `views`."""
+    def layers(self, case: Case, logits: Tensor) -> Tensor:
+        """`organs.layers` of a batch of logits of one case."""
+        return layers(self.classes, logits, case.anatomy(both_views=False)[None] if self.classes.overlying else logits)
+
+    def instabilities(self, own: Tensor, views: Tensor | None) -> dict[str, float]:
+        """How far each class is from its views. Both are `layers`."""
         if views is None or not self._witness:
             return {}
-        own, *others = layers(self.classes, torch.cat([logits, views]), case.anatomy(both_views=False)[None])
-        found = instabilities(self.told_classes, own, torch.stack(others))
+        found = instabilities(self.told_classes, own[0], views)
         return {name: it for name, it in found.items() if name not in self._witness.stage.beyond_the_frame}
 
     def pseudo_labels(self, case: Case) -> Tensor:
@@ -218,7 +221,7 @@ class Engine:
                     # What may be no chest is never pressed into the reference's shapes.
                     combine = self._witness.unweighed if case.findings.refusal else self._witness.combined
                     logits = combine(picture, source, views)
-            predictions.append(Prediction(logits, source, views))
+            predictions.append(Prediction(logits, source, None if views is None else self.layers(case, views)))
         return predictions
 
     @torch.no_grad()
@@ -242,10 +245,9 @@ class Engine:
             return Unreadable("the model's output is not a number")
 
         def assessed(logits: Tensor, findings: Findings, takes_all_views: bool) -> tuple[Tensor, Assessed]:
-            anatomy = case.anatomy(both_views=False)[None] if self.classes.overlying else logits[:, :0]
-            on_input = layers(self.classes, logits, anatomy).cpu()
-            placed = put_back(on_input, case.placement, case.picture.shape[-2:])[0]
-            instability = self.instabilities(case, logits, made.views)
+            on_input = self.layers(case, logits)
+            placed = put_back(on_input.cpu(), case.placement, case.picture.shape[-2:])[0]
+            instability = self.instabilities(on_input, made.views)
             return placed, assess(self.told_classes, placed, findings, instability, takes_all_views)
 
         after = before = assessed(made.logits, case.findings, self.is_reference)

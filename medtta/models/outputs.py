@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -70,7 +71,8 @@ class OutputClasses:
         if logits.shape[1] == 2:
             return (logits[:, channels[0]] - logits[:, 1 - channels[0]])[:, None]
         rest = [channel for channel in range(logits.shape[1]) if channel not in channels]
-        return logits[:, channels].logsumexp(1, keepdim=True) - logits[:, rest].logsumexp(1, keepdim=True)
+        own, others = (reduce(torch.logaddexp, (logits[:, it] for it in group)) for group in (channels, rest))
+        return (own - others)[:, None]
 
     def mask_channels(self, logits: Tensor) -> list[int]:
         """Those that make up `masks/`: the lungs, or without them all classes."""

@@ -105,7 +105,7 @@ class AdaptiveInferer(Inferer):
             with self._serving(names[members[0]], episode) as engine:
                 engine.learn(batch)
                 for index, made in zip(members, engine.predict(batch), strict=True):
-                    instability = engine.instabilities(cases[index], made.logits, made.views)
+                    instability = engine.instabilities(engine.layers(cases[index], made.logits), made.views)
                     predicted[index] = made.logits
                     notes[index] = Noted(engine.told_classes, engine.needed, instability, engine.is_reference).as_text()
 
