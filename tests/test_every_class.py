@@ -11,6 +11,7 @@ from helpers import SMALL, by_file, dice, mask_of, rows, write_bundle, write_png
 from monai import transforms as T
 from monai.data import DataLoader, Dataset, decollate_batch
 from monai.networks.nets import UNet
+from pacs import in_process, storescu, until
 from phantom_models import CONFIG, UNET
 from PIL import Image
 from torch.nn import functional as F
@@ -18,6 +19,7 @@ from torch.nn import functional as F
 import medtta
 from medtta.anatomy.names import kind_of, names_lung
 from medtta.imaging.phantoms import chest
+from medtta.store.state_file import read_description, read_tensors, write_state
 from medtta.synthetic.dicom import save, synthetic_dicom
 
 NAMES = ["background", "lung", "clavicles", "opacity"]
@@ -390,3 +392,21 @@ def test_a_model_that_was_at_home_is_fitted_again_when_the_scanner_changes(model
     for look, is_adapted in [(lambda it: it, False), (other_scanner, True)]:
         adapter.fit([SMALL(torch.tensor(look(film(it)[0])).float()[None]).as_tensor() for it in FILMS])
         assert ("fitted again" in adapter.outcome().account) == bool(adapter.stage.share) == is_adapted
+
+
+def test_the_service_judges_the_classes_that_are_needed(model, tmp_path):
+    save(synthetic_dicom(without_bones(141), "a"), tmp_path / "a.dcm")
+    with in_process(tmp_path, model=model, classes="lung") as port:
+        assert storescu(port, tmp_path / "a.dcm").returncode == 0
+        (row,) = until(lambda: rows(tmp_path / "run/results.csv"))
+    assert row["status"] == "accepted" and row["reason clavicles"] and not row["reason lung"]
+    seg = pydicom.dcmread(next((tmp_path / "run/masks").rglob("*.seg.dcm")))
+    assert [it.SegmentLabel for it in seg.SegmentSequence] == ["Lung", "Clavicles", "Opacity"]
+
+
+def test_a_state_from_before_the_input_was_fitted_gains_that_from_the_same_pictures(model, adapted, away, tmp_path):
+    (path,) = shutil.copytree(away / "state", tmp_path / "state").glob("scanners/*")
+    kept = {name: it for name, it in read_tensors(path).items() if "input." not in name and "census." not in name}
+    write_state(path, read_description(path), kept)
+    run = medtta.adapt(away / "in", tmp_path / "run", model=model, state=tmp_path / "state")
+    assert scores(run, OPACITY)[0] > scores(adapted, OPACITY)[0] - 0.03

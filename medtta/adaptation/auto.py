@@ -4,6 +4,7 @@ import copy
 import math
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -106,7 +107,8 @@ class AutoAdapter(InputAdapter):
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
         mixed = self.is_mixed(pictures[0].image)
-        fine_tune(self.student, self.optimizer_state, examples, self.classes, steps, rate, self.generator(), mixed)
+        lungs_alone = replace(self.classes, structures=())  # It has no say on the rest.
+        fine_tune(self.student, self.optimizer_state, examples, lungs_alone, steps, rate, self.generator(), mixed)
         self.steps += steps
         if self.progress.add_(pace(len(pictures))).clamp_(max=1) >= 1:
             for weight in self.weights.values():
@@ -152,6 +154,7 @@ class AutoAdapter(InputAdapter):
         if self.is_reference:  # Its two views are this model's own test-time augmentation.
             return self.classes.with_mask_logit(source, post_process(picture.anatomy[0, [VISIBLE]])[None])
         candidates, others = self._frozen_opinions(picture, source, views)
+        candidates = candidates if self.weights else self._with_further_views(candidates, picture)
         if self.monitor.finds_lungs and not self.weighing.is_right(source, picture.anatomy):
             is_spared = self.classes.overlying and not self.progress
             if not is_spared or self.weighing.lung_agreements(candidates, picture.anatomy).max() < POOR:

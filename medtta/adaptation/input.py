@@ -23,6 +23,7 @@ from medtta.settings.section import Section
 
 CHECKED = 8
 """How many of a sample's pictures check a fit that is finished."""
+NEARLY_RIGHT = 0.95
 
 
 class InputAdapter(Adapter):
@@ -100,7 +101,8 @@ class InputAdapter(Adapter):
     @torch.no_grad()
     def combined(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> Tensor:
         """One picture's logits, from the source model's and from its `views`, where the caller has them."""
-        return self.weighing.combined(*self._frozen_opinions(picture, source, views), picture.anatomy)
+        candidates, others = self._frozen_opinions(picture, source, views)
+        return self.weighing.combined(self._with_further_views(candidates, picture), others, picture.anatomy)
 
     @torch.no_grad()
     def unweighed(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> Tensor:
@@ -191,6 +193,12 @@ class InputAdapter(Adapter):
         views = self.stage.views(picture) if views is None else views
         adapted = self.classes.weighted_mean(views, 1 / len(views))
         return torch.cat([source, adapted]), self.stage.mixed(source, adapted)
+
+    def _with_further_views(self, candidates: Tensor, picture: Picture) -> Tensor:
+        """For lungs that still fall short. No numbers suit every chest, and the reference can tell which do."""
+        if not self._weighs_lungs or self.weighing.lung_agreements(candidates, picture.anatomy).max() >= NEARLY_RIGHT:
+            return candidates
+        return torch.cat([candidates, self.stage.further_views(picture)])
 
     def _fit_input(self, pictures: list[Picture]) -> float:
         """Returns how well the lungs then agree with the reference's."""

@@ -16,20 +16,27 @@ from medtta.adaptation.monitor import pace
 from medtta.adaptation.picture import Picture
 from medtta.anatomy.organs import empty_like
 from medtta.devices import mixed_precision
+from medtta.imaging.dice import dice
 from medtta.imaging.input_transform import NUMBERS, Chest, back_on_picture, transformed
 from medtta.models.channels import MOST_CLASSES
 from medtta.models.outputs import OutputClasses
 
 JITTER = (0.15, -0.1, 0.1, 0.2, -0.15, 0.15, -0.1, 0.0, 0.1, 0.0, -0.1, 0.0, 0.0, 0.0, 0.0)
 """The two views lie this far to either side of the fitted numbers: 5% in width, and as little in all else."""
+FURTHER = (
+    (0.4, 0.4),  # The frame's size
+    (0.0, 0.0, 0.0, 0.6, 0.6, 0.6, 0.6),  # All detail
+    (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.6, 0.6, 0.3, -0.3, -0.6, -0.6),  # Lighter or darker
+)
 LOSS_SIDE = 128
 COMPARED = 16
 """How many pictures show where to start, and how many show what the fit is worth."""
 AT_HOME, AWAY = 1.2, 1.45
 """How many times as far from home the model must be without the transform: for it to have any say, and all of it."""
+ALIKE = 0.75
+"""In Dice. Anatomy that is this alike with the transform and without has hardly suffered, and the mean is best."""
 NEAR_HOME = 0.15
 """A misfit. The stock models have 0.05 to 0.1 at home."""
-LESS_SURE = 0.02
 
 Opinions = list[tuple[Tensor, Tensor]]  # For each picture: its logits as it is and transformed, and its anatomy
 
@@ -48,6 +55,8 @@ class InputStage:
         """How far from home the model is on pictures as they are, and transformed: before fitting, and after."""
         self.doubts = track("input.doubts", torch.zeros(2, MOST_CLASSES))
         """Likewise, its doubt of each structure."""
+        self.likeness = track("input.likeness", torch.zeros(MOST_CLASSES))
+        """The Dice of each structure's two masks."""
 
     @property
     def classes(self) -> OutputClasses:
@@ -86,20 +95,30 @@ class InputStage:
             numbers, [picture] * len(sides), picture.image.shape[-2:], self.levels_each, measures=False
         )[0]
 
+    @torch.no_grad()
+    def further_views(self, picture: Picture) -> Tensor:
+        """Under transforms that differ widely: each in one of `FURTHER`'s ways, to either side."""
+        steps = torch.tensor([[*it, *[0] * (NUMBERS - len(it))] for it in FURTHER])
+        views = [self.numbers + sign * step for step in steps for sign in (1, -1)]
+        size = picture.image.shape[-2:]
+        return torch.cat([self._seen_through(it, [picture], size, self.levels_each, measures=False)[0] for it in views])
+
     def mixed(self, source: Tensor, adapted: Tensor) -> Tensor:
-        """By `share`. But a class stays the source model's if what helps the others would harm it."""
+        """By `share`. But anatomy that needs little help gets half of that, and what it would harm gets none."""
         if not (share := self.share):
             return source
-        classes, beyond = self.classes, self.beyond_the_frame
+        classes, beyond, both = self.classes, self.beyond_the_frame, torch.cat([source, adapted])
+
+        def by(share: float) -> Tensor:
+            return classes.weighted_mean(both, source.new_tensor([1 - share, share])[:, None, None, None])
+
         guarded = ("anatomy", "unknown") if self.census.count < FEWEST else ("anatomy",)  # An absent class is doubted.
-        harmed = [
-            it.channel
-            for it, (before, after) in zip(classes.structures, self.doubts.T, strict=False)
-            if it.name in beyond or (it.kind in guarded and after > before + LESS_SURE)
-        ]
-        weights = source.new_tensor([1 - share, share])[:, None, None, None]
-        logits = _with_full_findings(classes, classes.weighted_mean(torch.cat([source, adapted]), weights), share)
-        return classes.with_channels_of(logits, source, harmed) if harmed else logits
+        logits = _with_full_findings(classes, by(share), share)
+        for it, (before, after), likeness in zip(classes.structures, self.doubts.T, self.likeness, strict=False):
+            if it.name in beyond or (it.kind in guarded and (before < after or likeness > ALIKE)):
+                own_share = 0 if it.name in beyond or before < after else share / 2
+                logits = classes.with_channels_of(logits, by(own_share), [it.channel])
+        return logits
 
     @torch.no_grad()
     def survey(self, pictures: Sequence[Picture], convention: int) -> Opinions:
@@ -145,6 +164,8 @@ class InputStage:
             self.compared += len(batch)
             weight = len(batch) / min(float(self.compared), SAMPLE)
             doubts = torch.stack([input_loss.doubts(classes.probabilities(it)[:, channels]) for it in both.unbind(1)])
+            own, seen = (classes.probabilities(it)[:, channels] > 0.5 for it in both.unbind(1))
+            self.likeness[: len(channels)].lerp_(dice(own, seen).mean(0).cpu(), weight)
             self.misfits.lerp_(misfits, weight)
             self.doubts[:, : len(channels)].lerp_(doubts.nan_to_num().cpu(), weight)
             opinions += zip(both, (it.anatomy for it in batch), strict=True)

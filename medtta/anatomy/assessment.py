@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional as F
 
 from medtta.anatomy.lung_confidence import expected_dice
 from medtta.anatomy.lung_evidence import Evidence, count_lungs, gather_evidence, on_grid
@@ -28,8 +29,8 @@ HEART_ERROR = 0.05
 USUAL_HEART_INSTABILITY = 0.04
 BLIND_ERROR = {"anatomy": 0.09, "unknown": 0.09, "finding": 0.2}
 """What a model gets wrong steadily and surely, so that no view of its own shows it."""
-MISSED = 0.7
-"""The error to expect of an empty mask, over the highest probability that the finding gets anywhere."""
+CELLS = 32
+"""A side. A finding that fills no cell by half, about a centimetre, counts as absent."""
 LUNGS = Structure(0, "lung", "lung")
 """The class of a model that has no other."""
 
@@ -149,10 +150,10 @@ def _unknown(structure: Structure, logit: Tensor, instability: float | None) -> 
 
 
 def _error(structure: Structure, logit: Tensor, witnesses: Tensor) -> float:
-    """1 - soft Dice of a mask with (N, H, W) logits. No size is assumed, so a nodule counts as an effusion does."""
+    """1 - soft Dice of a mask with (N, H, W) logits. For a finding that is absent, the chance that it is there."""
     mask, chances = (logit > 0).float(), witnesses.sigmoid()
-    if structure.kind == "finding" and not mask.any():
-        return MISSED * float(chances.max())
+    if structure.kind == "finding" and F.adaptive_avg_pool2d(mask[None], CELLS).max() <= 0.5:
+        return float(F.adaptive_avg_pool2d(chances, CELLS).max())
     return 1 - float(dice(mask, chances).mean())
 
 

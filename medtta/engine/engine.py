@@ -258,7 +258,8 @@ class Engine:
     def _new(self, cases: Sequence[Case]) -> list[Case]:
         if not (self.adapter.online or self.wants_sample):
             return []
-        new = {it.fingerprint: it for it in cases if it.fingerprint not in self.seen and self.may_learn_from(it)}
+        seen = () if self.adapter.lacks_fit else self.seen
+        new = {it.fingerprint: it for it in cases if it.fingerprint not in seen and self.may_learn_from(it)}
         return list(new.values())
 
     @contextmanager

@@ -49,7 +49,7 @@ def decided_anew(record: Record, threshold: float, needed: Collection[str]) -> R
         trust = Trust(result.confidence or 0, record.doubts)
         return replace(record, result=replace(result, reason=decide({"lung": trust}, threshold).reason))
     trusts = {name: Trust(it.confidence or 0, record.class_doubts[name]) for name, it in result.classes.items()}
-    decision = decide(trusts, threshold, needed)
+    decision = decide(trusts, threshold, needed if trusts.keys() >= set(needed) else ())  # A bundle may be renamed.
     classes = {name: replace(it, reason=decision.reasons[name]) for name, it in result.classes.items()}
     return replace(
         record, result=replace(result, confidence=decision.confidence, reason=decision.reason, classes=classes)
