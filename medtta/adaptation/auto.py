@@ -159,7 +159,7 @@ class AutoAdapter(InputAdapter):
             is_spared = self.classes.overlying and not self.progress
             if not is_spared or self.weighing.lung_agreements(candidates, picture.anatomy).max() < POOR:
                 candidates = self._with_students(candidates, picture)
-        return self.weighing.combined(candidates, others, picture.anatomy, min(HEART_SAY, 4 * float(self.stage.share)))
+        return self.weighing.combined(candidates, others, picture.anatomy, HEART_SAY * self.stage.is_away)
 
     def _with_students(self, frozen: Tensor, picture: Picture) -> Tensor:
         """The frozen network's logits of one picture, followed by the student's.
@@ -190,7 +190,7 @@ class AutoAdapter(InputAdapter):
             others = " Its other classes come from the frozen model" * bool(self.classes.overlying)
             others += (", on pictures that are fitted to it." if self.stage.share else ".") * bool(others)
             return True, f"Fine-tuned the model on {count} of this scanner{convention}.{others}{self._outlook}"
-        if self.stage.share or not self.pictures or not self.classes.has_lungs:
+        if self.stage.is_away or not self.pictures or not self.classes.has_lungs:
             return super().summary()
         if not monitor.finds_lungs:
             return False, (

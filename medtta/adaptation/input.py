@@ -121,7 +121,7 @@ class InputAdapter(Adapter):
                 False,
                 "Not adapted: a model of findings alone needs BatchNorm layers to show how far from home it is.",
             )
-        if not (self.stage.share or (self._weighs_lungs and self.monitor.source < RIGHT)):
+        if not (self.stage.is_away or (self._weighs_lungs and self.monitor.source < RIGHT)):
             return (
                 False,
                 f"Kept the pictures as they are: the model is at home on this scanner (checked on {self._count}).",

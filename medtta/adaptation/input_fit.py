@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from medtta.adaptation.optimizers import OptimizerState, adam_step
+from medtta.imaging.input_transform import PARTS
 
 BATCH = 4
 LEARNING_RATE = 0.12
 BETAS = {"beta1": 0.7, "beta2": 0.99}
+CHECKED = 16
 LONGEST_GRADIENT = 0.3
 PROBES, PROBE_LENGTH = 3, 0.25
 """Without gradients, a step tries so many random directions, each this far both ways."""
@@ -28,7 +30,7 @@ def fit_numbers(
     has_gradients: bool,
 ) -> None:
     """On `count` pictures. The learning rate starts at `rate` of its peak, and falls to zero."""
-    size = min(BATCH, count)
+    size, start = min(BATCH, count), numbers.detach().clone()
     order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * size // count + 1)])
     for step, batch in enumerate(order[: steps * size].view(steps, size).tolist()):
         if has_gradients:
@@ -38,6 +40,16 @@ def fit_numbers(
         if torch.nn.utils.clip_grad_norm_(numbers, LONGEST_GRADIENT).isfinite():
             adam_step([numbers], state, LEARNING_RATE * rate * (size / BATCH) ** 0.5 * (1 - step / steps), **BETAS)
     numbers.grad = None
+    if steps:
+        _check_the_frame(numbers, start, loss, count)
+
+
+@torch.no_grad()
+def _check_the_frame(numbers: Tensor, start: Tensor, loss: Loss, count: int) -> None:
+    """A network's gradient for a shift or a zoom is mostly noise, and can lead astray. Go back if that is better."""
+    batches = [it.tolist() for it in torch.arange(min(count, CHECKED)).split(BATCH)]
+    tried = [torch.cat([start.lerp(numbers, way)[: PARTS[0]], numbers[PARTS[0] :]]) for way in (1, 0.5, 0)]
+    numbers.copy_(min(tried, key=lambda it: float(sum(loss(it, batch) for batch in batches))))
 
 
 def passes_gradients(network: Callable[[Tensor], Tensor], image: Tensor) -> bool:

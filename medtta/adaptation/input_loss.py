@@ -11,7 +11,7 @@ from medtta.anatomy.reference import HEART
 from medtta.imaging.dice import dice
 from medtta.models.outputs import OutputClasses
 
-DISTANCE, DOUBT, PRESENCE = 0.15, 0.3, 0.007
+DISTANCE, DOUBT, PRESENCE = 0.15, 1.0, 0.007
 """Each term's weight, beside the disagreement's 1."""
 SIGN_OF_CHANGE = 0.5
 """The distance's weight in `misfit`. It is a better sign than a goal, since it also measures how ill the chests are."""

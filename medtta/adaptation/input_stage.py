@@ -84,6 +84,12 @@ class InputStage:
         return min(max((ratio - AT_HOME) / (AWAY - AT_HOME), 0), 1)
 
     @property
+    def is_away(self) -> bool:
+        """Also where the change of scanner shows only in the model's doubt of its finer anatomy."""
+        doubts = zip(self.classes.structures, self.doubts.T, strict=False)
+        return bool(self.share) or any(it.kind == "anatomy" and was > AT_HOME * now for it, (was, now) in doubts)
+
+    @property
     def beyond_the_frame(self) -> list[str]:
         return self.census.beyond_the_frame(self.adapter.classes) if self.levels_each else []
 
