@@ -34,7 +34,7 @@ class Bench:
     only: list[str]
 
     @classmethod
-    def from_command_line(cls, description: str | None) -> "Bench":
+    def from_command_line(cls, description: str | None) -> Bench:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("data", type=Path, help="the folder with sites, not_frontal and models")
         parser.add_argument("work", type=Path, help="a scratch folder; finished exports and runs in it are reused")

@@ -111,7 +111,7 @@ class Adapter:
                 with mixed_precision(images.device):
                     self.forward(images[:1])
                 self._is_mixed = True
-            except (RuntimeError, TypeError):
+            except RuntimeError, TypeError:
                 with mixed_precision(images.device, enabled=False):
                     self.forward(images[:1])  # A picture that it can't take at all must not decide for the others.
                 self._is_mixed = False

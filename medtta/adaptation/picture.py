@@ -20,7 +20,7 @@ class Picture:
     def chest(self) -> Tensor:
         return self.image.new_tensor([chest_of(self.anatomy)])
 
-    def resized(self, size: tuple[int, ...]) -> "Picture":
+    def resized(self, size: tuple[int, ...]) -> Picture:
         if self.image.shape[-2:] == size:
             return self
         return Picture(*(F.interpolate(it, size, mode="bilinear") for it in (self.image, self.anatomy)))

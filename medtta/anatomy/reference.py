@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +45,12 @@ class Findings:
     view: View
     first_view: Tensor
     look_again: Callable[[], Tensor] | None
-    """Keeps its own answer: on Python 3.11, `cached_property` would let only one thread at a time run the network."""
     heart_offset: float
     """How far the heart lies to the picture's right of the lungs' middle, as a share of their width."""
     is_whole: bool
     """The first view is of the whole picture, with no borders cut away."""
 
-    @property
+    @cached_property
     def second_view(self) -> Tensor:
         """Of the picture mirrored, and framed around the first view's lungs. Its mistakes are partly its own."""
         return self.first_view if self.refusal or not self.look_again else self.look_again()
@@ -61,7 +60,7 @@ class Findings:
         return (self.first_view + self.second_view) / 2 if self.look_again else self.first_view
 
     @cached_property
-    def at_a_glance(self) -> "Findings":
+    def at_a_glance(self) -> Findings:
         """Of the first view alone, which saves a pass of the network."""
         return replace(self, look_again=None)
 
@@ -94,7 +93,7 @@ class Reference:
         own = self.own.network.network if self.own else self.network
         return type(inner) is type(own) and self._hash.startswith(weights_hash(inner))
 
-    def on(self, device: torch.device, mixed: bool = False) -> "Reference":
+    def on(self, device: torch.device, mixed: bool = False) -> Reference:
         with torch.inference_mode(False):
             moved = copy.copy(self) if device == self.device else copy.deepcopy(self)
             for module in (moved.network, moved.head, *([moved.own.network] if moved.own else [])):
@@ -112,7 +111,7 @@ class Reference:
         with mixed_precision(self.device, enabled=False):
             chances = self.head(pool_features(features))[0].tolist()
         view = View(chances if picture.amax() > picture.amin() else ())
-        look_again = cache(lambda: self._second_view(exposed, logits, part))
+        look_again = partial(self._second_view, exposed, logits, part)
         offset = _offset(logits[0, HEART] > 0, logits[0, WHOLE] > 0)
         return Findings(picture, view, part.restore(logits[0]), look_again, offset, part.is_whole)
 

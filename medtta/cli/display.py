@@ -1,7 +1,5 @@
 """Results in the terminal. Text from files and headers is never read as markup or control codes."""
 
-from __future__ import annotations
-
 import json
 import shlex
 import sys

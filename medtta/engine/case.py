@@ -37,7 +37,7 @@ class Case:
         reference: Reference,
         spacing: Spacing | None = None,
         may_correct: bool = True,
-    ) -> "Case":
+    ) -> Case:
         """From grey values of 0 to 255, rows first. A chest that is surely turned or a negative is put right."""
         findings, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
         if may_correct and (corrected := _corrected(findings, reference)):
@@ -47,7 +47,7 @@ class Case:
         return cls(image.nan_to_num().to(reference.device), placement, findings, pose)
 
     @classmethod
-    def of_input(cls, image: Tensor, reference: Reference) -> "Case":
+    def of_input(cls, image: Tensor, reference: Reference) -> Case:
         """From an upright input that the caller has preprocessed."""
         return cls(image, np.eye(3), reference.examine(image[:1].cpu()))
 

@@ -39,7 +39,7 @@ class Snapshot:
     """The fingerprints of the pictures that were learned from, oldest first."""
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Snapshot":
+    def from_stored(cls, stored: Mapping[str, Any]) -> Snapshot:
         tensors = {name: torch.as_tensor(value) for name, value in stored.items()}
         return cls(tensors, dict.fromkeys(tensors.pop("seen", torch.zeros(0)).tolist()))
 
@@ -299,7 +299,7 @@ def precision_is_safe(network: Upright, classes: OutputClasses, example: Tensor)
     try:
         with mixed_precision(example.device):
             mixed = masks()
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         return False
     with mixed_precision(example.device, enabled=False):
         full = masks()

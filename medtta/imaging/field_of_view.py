@@ -23,7 +23,7 @@ class FieldOfView:
     columns: Span
 
     @classmethod
-    def of(cls, image: Tensor) -> "FieldOfView":
+    def of(cls, image: Tensor) -> FieldOfView:
         """Of a (C, H, W) picture."""
         lit = (unit_range(F.adaptive_avg_pool2d(image[:1].float(), GRID))[0] > AIR).float()
         return cls(_span(lit.mean(1)), _span(lit.mean(0)))

@@ -24,7 +24,7 @@ class Frame:
     half_height: float = 1.0
 
     @classmethod
-    def around(cls, lungs: Tensor) -> "Frame":
+    def around(cls, lungs: Tensor) -> Frame:
         """An (H, W) mask. Without a plausible pair of lungs, the whole picture."""
         if not lungs.any():
             return cls()
@@ -34,7 +34,7 @@ class Frame:
         middle = (top + bottom) / 2 + DROP * (bottom - top)
         return cls((left + right) / 2, middle, WIDTH * (right - left) / 2, HEIGHT * (bottom - top) / 2)
 
-    def scaled(self, factor: float) -> "Frame":
+    def scaled(self, factor: float) -> Frame:
         return Frame(self.x, self.y, factor * self.half_width, factor * self.half_height)
 
     def cut(self, images: Tensor, size: tuple[int, ...] | None = None) -> Tensor:

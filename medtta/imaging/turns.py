@@ -20,7 +20,7 @@ class Turn:
     def undo(self, images: Any) -> Any:
         return self._flipped(images).mT if self.transpose else self._flipped(images)
 
-    def mirrored(self) -> "Turn":
+    def mirrored(self) -> Turn:
         """This turn, and then left for right."""
         return Turn(self.transpose, tuple(sorted(set(self.flips) ^ {-1})))
 

@@ -72,7 +72,7 @@ class Decoders:
             pickle.dump(request, child.stdin)
             child.stdin.flush()
             result: Radiograph | MedttaError = pickle.load(child.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             _stop(child)
             return Unreadable(f"the decoder crashed on this file, or took over {MAX_DECODE_SECONDS} s")
         finally:

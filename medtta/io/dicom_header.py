@@ -87,7 +87,7 @@ def numbers(dataset: Dataset, keyword: str) -> list[float]:
     """A value's numbers; none where it is absent or malformed."""
     try:
         found = [float(value) for value in _values(dataset, keyword)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return []
     return found if all(map(math.isfinite, found)) else []
 

@@ -20,7 +20,7 @@ class Grid(NamedTuple):
     """From one row to the next."""
 
     @classmethod
-    def from_affine(cls, lps: np.ndarray, size: Sequence[int]) -> "Grid":
+    def from_affine(cls, lps: np.ndarray, size: Sequence[int]) -> Grid:
         """From a 4 x 4 matrix and the size along its axes, of which two are longer than one pixel."""
         axes = [axis for axis, side in enumerate(size[:3]) if side > 1]
         if len(axes) != 2 or not np.isfinite(lps).all() or np.linalg.matrix_rank(lps[:3, axes]) < 2:

@@ -20,7 +20,7 @@ def png(values: np.ndarray, level: int = 2) -> bytes:
     rows[:, 0] = 0  # The filter type
     np.multiply(values.view(np.uint8), 255 if values.dtype == bool else 1, out=rows[:, 1:])
     header = struct.pack(">IIBBBBB", values.shape[1], len(values), 8, 0, 0, 0, 0)
-    packed = imagecodecs.zlibng_encode(rows.ravel().data, level=level)  # type: ignore[arg-type]
+    packed = imagecodecs.zlibng_encode(rows.ravel().data, level=level)
     chunks = b"IHDR" + header, b"IDAT" + packed, b"IEND"
     return b"\x89PNG\r\n\x1a\n" + b"".join((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
 

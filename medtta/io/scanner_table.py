@@ -47,7 +47,7 @@ def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
         tables = [list(csv.reader(io.StringIO(content), delimiter=mark, skipinitialspace=True)) for mark in ",;\t|"]
     except OSError as error:
         raise MedttaError(f"can't read {path}: {error.strerror}") from None
-    except (UnicodeError, csv.Error):
+    except UnicodeError, csv.Error:
         raise MedttaError(f"{path} is not a UTF-8 CSV file; {_HOW_TO_SAVE}") from None
     for table in tables:
         for number, heading in enumerate(table, 1):

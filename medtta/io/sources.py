@@ -52,7 +52,7 @@ def list_archive(path: Path) -> Iterator[tuple[str, MedttaError | None]]:
     """Each member's name. One that could not be told from another, or that leads out, comes with the reason."""
     try:
         counts = Counter(name for name in _opened(path, path.stat().st_mtime_ns)[0].namelist() if name[-1:] != "/")
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+    except OSError, ValueError, NotImplementedError, zipfile.BadZipFile:
         yield "", Unreadable("named like a zip archive, but damaged or cut short")
         return
     if not counts:

@@ -35,7 +35,7 @@ class Config:
         try:
             for key in re.split("::|#", name):
                 found = found[int(key) if isinstance(found, list) else key]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise LookupError(name) from None
         return found
 
@@ -56,7 +56,7 @@ class Config:
             if item.startswith("$"):
                 return self._evaluate(item[1:], depth)
             return self._resolve(self._find(item[1:]), item[1:].replace("#", "::"), depth + 1)
-        except (LookupError, ValueError, TypeError, SyntaxError):
+        except LookupError, ValueError, TypeError, SyntaxError:
             return Unresolved(item)
 
     def _evaluate(self, expression: str, depth: int) -> Any:

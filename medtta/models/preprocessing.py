@@ -89,7 +89,7 @@ class Preprocessing:
                 placement = placement @ self.untracked[index].placement
         return self.turn.undo(plain(image).float()).contiguous(), placement @ np.linalg.inv(self.turn.placement)
 
-    def with_value_range(self, value_range: tuple[float, float]) -> "Preprocessing":
+    def with_value_range(self, value_range: tuple[float, float]) -> Preprocessing:
         other = copy.copy(self)
         other.value_range = value_range
         return other

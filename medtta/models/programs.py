@@ -37,7 +37,7 @@ class OnnxNetwork(nn.Module):
             raise RuntimeError(one_line(error)) from None
         return torch.cat(outputs).to(images.device)
 
-    def __deepcopy__(self, _: Any) -> "OnnxNetwork":
+    def __deepcopy__(self, _: Any) -> OnnxNetwork:
         return self  # Nothing in it changes, and threads may share a session.
 
 

@@ -42,9 +42,9 @@ class Upright(nn.Module):
         logits = self.turn.undo(main_output(output, images.shape[-2:])).contiguous()
         return as_logits(logits) if self.gives_probabilities else logits
 
-    def _laid_out(self, layout: torch.memory_format) -> "Upright":
+    def _laid_out(self, layout: torch.memory_format) -> Upright:
         self.layout = layout
         for module in self.modules():
             if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
-                module.to(memory_format=layout)  # type: ignore[call-overload]
+                module.to(memory_format=layout)
         return self

@@ -20,7 +20,7 @@ class ConvNeXt(nn.ModuleList):
         entries = [nn.Sequential(_Patches(1, widths[0], 4, stride=4), ChannelNorm(widths[0]))]
         for narrow, wide in pairwise(widths):
             entries.append(nn.Sequential(ChannelNorm(narrow), nn.Conv2d(narrow, wide, 2, stride=2)))
-        super().__init__(map(_Stage, entries, widths, depths))
+        super().__init__(map(_Stage, entries, widths, depths, strict=True))
         self.widths = tuple(widths)
 
     def load_pretrained(self, weights: Mapping[str, Tensor]) -> None:

@@ -1,7 +1,5 @@
 """`medtta.adapt`: from a folder of radiographs to a run folder."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing

@@ -25,7 +25,7 @@ CANDIDATES = 4 * SAMPLE
 @dataclass(frozen=True)
 class Done:
     files: int
-    then: Sequence["Task"] = ()
+    then: Sequence[Task] = ()
     """Tasks that had to wait for this one."""
 
 

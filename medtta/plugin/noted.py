@@ -25,7 +25,7 @@ class Noted:
         return json.dumps(asdict(self))
 
     @classmethod
-    def on(cls, prediction: Tensor) -> "Noted":
+    def on(cls, prediction: Tensor) -> Noted:
         if not (text := each_image(prediction, NOTED, "", batched=False)[0]):
             return cls()
         values = json.loads(text)

@@ -35,7 +35,7 @@ class Destination:
     tls: ssl.SSLContext | None
 
     @classmethod
-    def parse(cls, text: str, tls: ssl.SSLContext | None) -> "Destination":
+    def parse(cls, text: str, tls: ssl.SSLContext | None) -> Destination:
         found = re.fullmatch(r"(.+)@\[?([^@\[\]]+)\]?:(\d{1,5})", text)
         if not found or not 0 < int(found[3]) < 2**16:
             raise MedttaError(f"--send-to must be AE@HOST:PORT, such as PACS@10.0.0.5:104, not {text!r}")

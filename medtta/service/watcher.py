@@ -82,5 +82,5 @@ class Watcher:
         """Empty for what is gone, or is no file."""
         try:
             return str(size_and_time(self.folder / name))
-        except (OSError, NotRadiograph, Unreadable):
+        except OSError, NotRadiograph, Unreadable:
             return ""

@@ -179,8 +179,7 @@ class Settings(Section):
 
     @property
     def worker_count(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.workers or min(cores, MOST_WORKERS)
+        return self.workers or min(os.process_cpu_count() or 1, MOST_WORKERS)
 
     def is_inverted(self, scanner: str) -> bool | None:
         """None where its files' own polarity holds."""

@@ -29,7 +29,7 @@ class Section(BaseModel):
         return value
 
     @classmethod
-    def load(cls, source: "str | Path | Mapping[str, Any] | Section | None", **overrides: Any) -> Self:
+    def load(cls, source: str | Path | Mapping[str, Any] | Section | None, **overrides: Any) -> Self:
         """From a YAML file or a mapping. Overrides that are None are left out."""
         if isinstance(source, Section):
             source = source.model_dump(exclude_unset=True)

@@ -28,19 +28,19 @@ class Applied:
     """Of its row, which results.csv may not show yet."""
 
     @classmethod
-    def read(cls, run: Path, file: str) -> "Applied":
+    def read(cls, run: Path, file: str) -> Applied:
         path = _path(run, file)
         return cls(**json.loads(path.read_bytes())) if path.exists() else cls(file)
 
     @classmethod
-    def all_of(cls, run: Path) -> Iterator["Applied"]:
+    def all_of(cls, run: Path) -> Iterator[Applied]:
         return (cls(**json.loads(path.read_bytes())) for path in (run / _FOLDER).glob("*.json"))
 
-    def save(self, run: Path) -> "Applied":
+    def save(self, run: Path) -> Applied:
         write_atomically(_path(run, self.file), json.dumps(asdict(self)), durable=True)
         return self
 
-    def without_approved_files(self, run: Path) -> "Applied":
+    def without_approved_files(self, run: Path) -> Applied:
         """They are copies, so only one that a person has edited needs keeping."""
         if not (self.decision or self.written):
             return self
@@ -49,7 +49,7 @@ class Applied:
             remove_own(run, name, written)
         return replace(self, decision="", written={}).save(run)
 
-    def with_moved(self, run: Path, names: list[str]) -> "Applied":
+    def with_moved(self, run: Path, names: list[str]) -> Applied:
         present = [name for name in names if size_of(run / name) is not None]
         applied = replace(self, moved=sorted({*self.moved, *present})).save(run)
         for name in present:

@@ -46,7 +46,7 @@ def read_marker(path: Path, *keys: str) -> dict[str, Any]:
     """The JSON file that makes a folder ours. Another program's file of the same name lacks `keys`."""
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         content = None
     if not isinstance(content, dict) or not content.keys() >= set(keys):
         raise MedttaError(

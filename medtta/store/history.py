@@ -19,22 +19,22 @@ class History:
     count: int = 0
     first: list[float] = field(default_factory=list)
     latest: list[float] = field(default_factory=list)
-    classes: dict[str, "History"] = field(default_factory=dict)
+    classes: dict[str, History] = field(default_factory=dict)
     """Each class's own, without days."""
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "History":
+    def from_json(cls, values: dict[str, Any]) -> History:
         return replace(cls(**values), classes={name: cls(**it) for name, it in values.get("classes", {}).items()})
 
-    def with_classes(self, confidences: Mapping[str, list[float]]) -> "History":
+    def with_classes(self, confidences: Mapping[str, list[float]]) -> History:
         extended = {name: self.classes.get(name, History())._followed_by(new) for name, new in confidences.items()}
         return replace(self, classes=self.classes | extended)
 
-    def _followed_by(self, new: list[float]) -> "History":
+    def _followed_by(self, new: list[float]) -> History:
         first, latest = (self.first + new)[:BASELINE], (self.latest + new)[-LATEST:]
         return replace(self, count=self.count + len(new), first=first, latest=latest)
 
-    def extended(self, chests: Sequence[tuple[str, float, bool]]) -> "History":
+    def extended(self, chests: Sequence[tuple[str, float, bool]]) -> History:
         """By each chest's date, confidence and whether it was flagged, in order."""
         days = {date: dict(day) for date, day in self.days.items()}
         for date, confidence, is_flagged in chests:

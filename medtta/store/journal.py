@@ -43,7 +43,7 @@ class Record:
     """As `doubts`, for each of the result's classes."""
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Record":
+    def from_json(cls, values: dict[str, Any]) -> Record:
         values = upgrade_record(values)
         turn = values.get("turn") and Turn(values["turn"]["transpose"], tuple(values["turn"]["flips"]))
         classes = {name: ClassResult(**it) for name, it in values["result"].get("classes", {}).items()}
@@ -64,11 +64,11 @@ class Journal:
     folder: Path
 
     @classmethod
-    def of(cls, run: Path, scanner: str) -> "Journal":
+    def of(cls, run: Path, scanner: str) -> Journal:
         return cls(run / "work" / slug(scanner.casefold()))
 
     @classmethod
-    def all_of(cls, run: Path) -> list["Journal"]:
+    def all_of(cls, run: Path) -> list[Journal]:
         return [cls(folder) for folder in sorted((run / "work").glob("*/"))]
 
     @property

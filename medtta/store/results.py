@@ -187,7 +187,7 @@ def open_run(run: str | Path) -> Run:
 def read_results(run: Path) -> list[Result]:
     try:
         return [_result(row) for row in read_table(run / "results.csv")]
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         raise MedttaError(
             f"{run / 'results.csv'} is missing or damaged; the same `medtta adapt` command rewrites it"
         ) from None

@@ -35,7 +35,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, chosen: Tensor) -> "Examples":
+    def __getitem__(self, chosen: Tensor) -> Examples:
         return Examples(self.images[chosen], self.labels[chosen], self.repeats[chosen])
 
 

@@ -59,7 +59,7 @@ def plain_config(model: Model) -> dict[str, Any]:
 
 
 def _plain_copy(network: Upright) -> nn.Module:
-    return copy.deepcopy(network.network).cpu().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return copy.deepcopy(network.network).cpu().to(memory_format=torch.contiguous_format)
 
 
 def as_onnx(model: Model, network: Upright) -> bytes:

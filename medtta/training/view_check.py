@@ -35,7 +35,7 @@ def coronal_slices(network: ReferenceNetwork, chests: Tensor) -> Tensor:
     """Pooled features of what is most like a frontal chest, and so needs examples of its own."""
     augment, rng, features = Augment(1), np.random.default_rng(1), []
     for seed in range(0, CORONAL_SLICES, 4):
-        chest = F.adaptive_avg_pool2d(chests[rng.integers(len(chests), size=1)], SIZE)
+        chest = F.adaptive_avg_pool2d(chests[rng.integers(len(chests), size=1).tolist()], SIZE)
         found = TIGUNetPlusPlus.forward(network, reference_input(chest))[0].sigmoid().numpy()
         lungs = [found[LUNG], found[WHOLE_LUNG]] * 2  # A slice may pass through the heart, or behind it.
         drawn = [other_views.as_coronal_ct(seed + index, chest[0, 0].numpy(), it) for index, it in enumerate(lungs)]
@@ -50,7 +50,7 @@ def make_examples(network: ReferenceNetwork, chests: Tensor, rounds: int, seed: 
     """Pooled features, and their classes."""
     augment, rng, features, classes = Augment(seed), np.random.default_rng(seed), [], list[int]()
     for _ in range(rounds):
-        chosen = F.adaptive_avg_pool2d(chests[rng.integers(len(chests), size=9)], SIZE)
+        chosen = F.adaptive_avg_pool2d(chests[rng.integers(len(chests), size=9).tolist()], SIZE)
         pictures, views = zip(*_round(network, chosen, augment, rng), strict=True)
         features.append(pool_features(network.encode(reference_input(torch.stack(pictures)))))
         classes += views

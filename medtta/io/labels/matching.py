@@ -58,7 +58,7 @@ class _Name:
     """The words of those tags, and of the other folders."""
 
     @classmethod
-    def of(cls, path: str) -> "_Name":
+    def of(cls, path: str) -> _Name:
         *folders, name = path.split("/")
         stem = _bare(_bare(name))
         generic = [it for it in folders if is_generic(it) or OTHER_ORGAN.search(it.casefold())]
