@@ -9,8 +9,8 @@ from PIL import Image
 from scipy import ndimage
 
 import medtta
-from medtta.imaging.other_views import axial_ct, mammogram
 from medtta.imaging.phantoms import chest, lateral_chest, limb
+from shipping.other_views import axial_ct, mammogram
 
 ODD = {
     "blank": np.zeros_like,

@@ -1,6 +1,6 @@
 """From a bundle trained by configs/train_conventions.yaml to the package's weights, the view check's included.
 
-python -m medtta.training.ship BUNDLE DATA medtta/weights
+python -m shipping BUNDLE DATA medtta/weights
 """
 
 import json
@@ -20,7 +20,7 @@ from medtta.training.data import hold_out, load_set
 from medtta.training.losses import labelled_dice
 from medtta.training.recipe import Recipe, TrainingSet
 from medtta.training.train import HEADROOM
-from medtta.training.view_check import train_view_head
+from shipping.view_check import train_view_head
 
 
 def ship_network(bundle: Path, data: Path, out: Path) -> None:

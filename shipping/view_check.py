@@ -10,11 +10,12 @@ from torch.nn import functional as F
 
 from medtta.anatomy.reference import SIZE, reference_input
 from medtta.anatomy.view_check import POSES, ViewHead, pool_features
-from medtta.imaging import other_views, phantoms
+from medtta.imaging import phantoms
 from medtta.imaging.augmentation import Augment
 from medtta.imaging.ranges import unit_range
 from medtta.networks.reference import LUNG, WHOLE_LUNG, ReferenceNetwork
 from medtta.networks.tig_unet import TIGUNetPlusPlus
+from shipping import other_views
 
 ROUNDS = 330
 """Each makes 24 pictures."""
