@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from common import SITES, Bench, row, site_of
+from medtta.store.journal import Journal
 from scipy import ndimage
 
 import medtta
 from medtta.imaging.dice import dice
 from medtta.pipeline.drift import drift_warning
 from medtta.store.history import History
-from medtta.store.journal import Journal
 from medtta.store.state_file import read_description, read_tensors
 from medtta.store.state_folder import StateFolder
 

@@ -18,11 +18,11 @@ import numpy as np
 import psutil
 import pydicom
 from common import FIRST_THREE, TOOLS, Bench, row
+from medtta.store.journal import Journal, all_records
 from service import serving
 
 import medtta
 from medtta.imaging.phantoms import chest
-from medtta.store.journal import Journal, all_records
 from medtta.synthetic.dicom import save, synthetic_dicom
 
 MEDTTA = [Path(sys.executable).with_name("medtta")]

@@ -24,13 +24,13 @@ from .plugin.abstain import Abstain as Abstain
 from .plugin.abstain import Abstaind as Abstaind
 from .plugin.inferer import AdaptiveInferer as AdaptiveInferer
 from .plugin.metric import ScannerDice as ScannerDice
-from .review.desk import decide as decide
+from .review.decisions import decide as decide
 from .review.server import serve_review as serve_review
 from .service.serve import serve as serve
 from .settings import Settings as Settings
+from .store.opening import flagged as flagged
+from .store.opening import open_run as open_run
 from .store.results import Run as Run
-from .store.results import flagged as flagged
-from .store.results import open_run as open_run
 from .store.state_folder import list_state as list_state
 from .store.state_folder import reset_state as reset_state
 from .synthetic.demo import demo as demo

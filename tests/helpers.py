@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from monai.networks import nets
@@ -64,6 +65,14 @@ def write_png(path, values):
     Image.fromarray(np.rint(values * 255).astype(np.uint8)).save(path)
 
 
+def edit(path, row=60):
+    """Takes a band out of a mask, as a person might in another program. Returns the file's new content."""
+    mask = np.asarray(Image.open(path)) > 0
+    mask[row : row + 10] = False
+    write_png(path, mask)
+    return path.read_bytes()
+
+
 def write_bundle(folder, config, weights, metadata=None):
     (folder / "configs").mkdir(parents=True)
     (folder / "models").mkdir()
@@ -96,6 +105,16 @@ def outputs(run):
     paths = [path for name in ("masks", "abstained", "uncertain", "previews") for path in (run / name).rglob("*")]
     paths += [run / "results.csv", run / "flagged.csv"]
     return {str(path.relative_to(run)): path.read_bytes() for path in paths if path.is_file()}
+
+
+def contents(folder):
+    return {str(it.relative_to(folder)): it.read_bytes() for it in folder.rglob("[!.]*") if it.is_file()}
+
+
+def retag(path):
+    dataset = pydicom.dcmread(path)
+    dataset.StudyDescription, dataset.SOPInstanceUID = f"{dataset.get('StudyDescription', '')}x", "1.2.3"
+    dataset.save_as(path)
 
 
 def program(name):

@@ -84,6 +84,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_row(export, tmp_path, monkeyp
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
     monkeypatch.setattr(decoders, "_start", lambda: subprocess.Popen([sys.executable, "-c", script], **pipes))
+    monkeypatch.setattr(decoders, "_idle_children", lambda _, own=[]: own)
     monkeypatch.setattr(decoders, "MAX_DECODE_SECONDS", 6)
     run = medtta.adapt(export / "dicom", tmp_path / "run")
     assert run.counts["accepted"] == 5 and "decoder crashed" in by_file(run)["A1.dcm"].reason

@@ -14,7 +14,7 @@ from distributed import Client
 from helpers import SMALL, network, outputs, write_export
 
 import medtta
-from medtta.store import journal
+from medtta.pipeline.local import Threads
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_tasks_that_are_cut_off_at_every_write_and_run_again_give_an_unbroken_ru
 ):
     options = {"model": network("BatchUNet"), "preprocessing": SMALL} | options
     unbroken = medtta.adapt(export / "dicom", tmp_path / "unbroken", **options)
-    tried, rename, line = set(), Path.replace, journal._line
+    tried, rename = set(), Path.replace
 
     def cut_off_once(write):
         if write not in tried:
@@ -77,19 +77,20 @@ def test_tasks_that_are_cut_off_at_every_write_and_run_again_give_an_unbroken_ru
         cut_off_once((path, content))
         return rename(partial, path)
 
-    def as_dask_does(tasks, worker, advance):
+    def as_dask_does(threads, task, line):
+        """Nothing comes back from a task until it has ended."""
         with monkeypatch.context() as patch:
             patch.setattr(Path, "replace", renaming)
-            patch.setattr(journal, "_line", lambda record: cut_off_once(record.result.file) or line(record))
-            pending = list(tasks)
-            while pending:
+            while True:
                 with suppress(CutOff):
-                    pending += pending[0](worker).then
-                    del pending[0]
+                    for event in [*task(threads.worker), line]:
+                        threads.events.put(event)
+                    return
 
-    monkeypatch.setattr("medtta.pipeline.local.run_locally", as_dask_does)
+    monkeypatch.setattr(Threads, "submit", as_dask_does)
+    monkeypatch.setattr(Threads, "may_lose_tasks", True)
     run = medtta.adapt(export / "dicom", tmp_path / "run", **options)
-    assert len(tried) >= 30 and run.results == unbroken.results
+    assert len(tried) >= 24 and run.results == unbroken.results
     assert outputs(run.path) == outputs(unbroken.path) and not any(run.path.rglob("*.partial"))
 
 

@@ -1,6 +1,7 @@
 """`medtta decide`, and what a decision does to a run folder."""
 
 import csv
+import getpass
 import os
 import random
 import shutil
@@ -9,11 +10,12 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
-from helpers import by_file, outputs, rows, write_chest, write_png
+from helpers import by_file, outputs, retag, rows, write_chest, write_png
 from PIL import Image
+from scipy import ndimage
 
 import medtta
-from medtta.store import applied, approved
+from medtta.store import database, views
 
 OPTIONS = {"model": "anatomy", "format": "png,nifti,seg", "method": "none", "probabilities": True}
 
@@ -94,13 +96,15 @@ def test_a_correction_reaches_every_format_and_the_models_own_is_still_what_is_s
     assert medtta.evaluate(run, labels=run.parent / "labels").files == scores
 
 
-def test_a_mask_that_was_edited_in_place_can_be_given_as_the_correction(run):
+@pytest.mark.parametrize("is_given", [True, False])
+def test_a_mask_that_was_edited_in_place_is_the_correction(run, is_given):
     lungs = every_format(run, "good.dcm")[1][0]
     lungs[60:70] = False
     write_png(run / "masks/good.dcm.png", lungs)
-    with pytest.raises(medtta.MedttaError, match="was edited"):
-        medtta.decide(run, "good.dcm", "accept")
-    medtta.decide(run, "good.dcm", "accept", mask=run / "masks/good.dcm.png")
+    assert (
+        medtta.decide(run, "good.dcm", "accept", mask=run / "masks/good.dcm.png" if is_given else None).review
+        == "corrected"
+    )
     assert all(np.array_equal(mask, lungs) for mask in every_format(run, "good.dcm")[1])
 
 
@@ -121,40 +125,94 @@ def test_a_decision_lapses_when_its_radiograph_changes_and_returns_with_it(run):
 def test_a_crash_at_any_step_loses_nothing(run, monkeypatch, seed):
     rng, before = random.Random(seed), outputs(run)
     for _ in range(8):
-        steps = iter(range(rng.randrange(12)))
+        steps = iter(range(rng.randrange(40)))
 
         def failing(step, steps=steps):
             return lambda *given, **named: step(*given, **named) if next(steps, None) is not None else 1 / 0
 
         with monkeypatch.context() as patch:
-            for module, name in ((applied, "move"), (applied, "write_atomically"), (approved, "write_own")):
+            for module, name in ((views, "_change"), (views, "write_atomically"), (database.Database, "for_each")):
                 patch.setattr(module, name, failing(getattr(module, name)))
             verb, mask = rng.choice([("accept", None), ("reject", None), ("accept", run.parent / "labels/good.png")])
             with pytest.raises(ZeroDivisionError):
                 medtta.decide(run, "good.dcm", verb, mask=mask)
                 raise ZeroDivisionError
-    medtta.decide(run, "good.dcm", "comment", comment="back again")
-    assert len([*run.glob("masks/good*")]) == (0 if verb == "reject" else 3)
-    for _ in range(8):
+    review = medtta.decide(run, "good.dcm", "comment", comment="back again").review
+    assert len([*run.glob("masks/good*")]) == (0 if review == "rejected" else 3)
+    *decided, _ = rows(run / "reviews.csv")
+    assert decided and {it["reviewer"] for it in decided} == {getpass.getuser()}  # No half-done change was a person's.
+    for _ in decided:
         medtta.decide(run, "good.dcm", "undo")
     assert outputs(run) == before and not (run / "set_aside").exists()
 
 
-def test_reviews_as_a_spreadsheet_saves_it_still_holds_and_a_damaged_one_changes_nothing(run):
-    medtta.decide(run, "cut.dcm", "accept", comment='two\nlines; "quoted"')
-    table = rows(run / "reviews.csv")
-    with (run / "reviews.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        headings = [["Ward 3, January"], ["Mine", *(f" {name.title()}" for name in table[0])]]
-        csv.writer(file, delimiter=";").writerows([*headings, ["x", *table[0].values()], [""] * 8])
+@pytest.mark.parametrize("saved", ["sorted", "cp1252", "damaged", "deleted"])
+def test_nothing_that_is_done_to_reviews_csv_changes_a_decision(run, saved):
+    medtta.decide(run, "cut.dcm", "accept", comment='déjà vu; two\nlines, "quoted"')
+    medtta.decide(run, "good.dcm", "accept")
     medtta.decide(run, "good.dcm", "reject")
-    assert [it.review for it in again(run).results] == ["", "accepted", "rejected"]
-    (run / "reviews.csv").write_text("something else")
-    with pytest.raises(medtta.MedttaError, match=r"reviews\.csv can't be read"):
-        again(run)
-    assert len([*run.glob("masks/cut*")]) == 3 and medtta.flagged(run)
-    (run / "reviews.csv").unlink()
-    assert {it.review for it in again(run).results + medtta.open_run(run).results} == {""}
-    assert not [*run.glob("masks/cut*")]
+    table = rows(run / "reviews.csv")
+    with (run / "reviews.csv").open("w", newline="", encoding="cp1252" if saved == "cp1252" else "utf-8") as file:
+        lines = [table[0], *(it.values() for it in table[:: -1 if saved == "sorted" else 1])]
+        csv.writer(file).writerows([["something else"]] if saved == "damaged" else lines)
+    theirs = (run / "reviews.csv").read_bytes()
+    if saved == "deleted":
+        (run / "reviews.csv").unlink()
+    medtta.decide(run, "=broken.dcm", "reject")
+    assert [it.review for it in again(run).results] == ["rejected", "accepted", "rejected"]
+    assert rows(run / "reviews.csv")[:3] == table and len([*run.glob("masks/*")]) == 3
+    assert saved == "deleted" or (run / "set_aside/reviews.csv").read_bytes() == theirs
+
+
+def test_a_correction_stands_through_later_decisions_until_it_is_undone(run):
+    own = every_format(run, "good.dcm")[1][0]
+    lungs = own.copy()
+    lungs[60:70] = False
+    write_png(run.parent / "edited.png", lungs)
+    medtta.decide(run, "good.dcm", "accept", mask=run.parent / "edited.png")
+    assert [medtta.decide(run, "good.dcm", it).review for it in ("accept", "reject", "accept")] == [
+        "corrected",
+        "rejected",
+        "corrected",
+    ]
+    assert all(np.array_equal(mask, lungs) for mask in every_format(run, "good.dcm")[1])
+    assert [medtta.decide(run, "good.dcm", "undo").review for _ in range(4)][-1] == ""
+    assert np.array_equal(every_format(run, "good.dcm")[1][0], own)
+
+
+def recompress(path):
+    dataset = pydicom.dcmread(path)
+    dataset.compress(pydicom.uid.RLELossless)
+    dataset.save_as(path)
+
+
+@pytest.mark.parametrize("change", [lambda _: None, retag, recompress])
+def test_decisions_follow_their_pictures_through_new_names_and_headers(run, change):
+    medtta.decide(run, "good.dcm", "reject")
+    medtta.decide(run, "cut.dcm", "accept")
+    (run.parent / "in/ward").mkdir()
+    for old, new in (("good.dcm", "ward/renamed"), ("cut.dcm", "good.dcm")):
+        change((run.parent / "in" / old).rename(run.parent / "in" / new))
+    found = by_file(again(run))
+    assert [(found[it].review, found[it].note) for it in ("ward/renamed", "good.dcm")] == [
+        ("rejected", ""),
+        ("accepted", ""),
+    ]
+    assert names(run / "masks") == ["good.dcm.nii.gz", "good.dcm.png", "good.dcm.seg.dcm"]
+    assert np.asarray(Image.open(run / "masks/good.dcm.png")).shape[0] == 85
+
+
+def test_a_film_that_is_stored_mirrored_has_its_sides_named_rightly_also_in_a_correction(tmp_path):
+    lungs = np.fliplr(write_chest(tmp_path / "in/mirrored.dcm", 1, np.fliplr, PatientOrientation=["R", "F"]))
+    write_png(tmp_path / "corrected.png", ndimage.binary_dilation(lungs, iterations=3))
+    assert medtta.adapt(tmp_path / "in", tmp_path / "run", **OPTIONS).results[0].note == ""
+    for _ in range(2):
+        seg = pydicom.dcmread(tmp_path / "run/masks/mirrored.dcm.seg.dcm")
+        numbers = np.asarray(Image.open(tmp_path / "run/labelmaps/mirrored.dcm.png"))
+        assert [it.SegmentLabel for it in seg.SegmentSequence[:2]] == ["Right lung", "Left lung"]
+        for right, left in (seg.pixel_array[:2], (numbers == 1, numbers == 2)):
+            assert np.nonzero(left)[1].max() < 66 and np.nonzero(right)[1].min() > 62
+        medtta.decide(tmp_path / "run", "mirrored.dcm", "accept", mask=tmp_path / "corrected.png")
 
 
 def test_what_cant_be_decided_says_why_and_records_nothing(run):

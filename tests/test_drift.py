@@ -45,7 +45,7 @@ def test_folder_runs_keep_each_days_figures_once_and_warn(tmp_path, monkeypatch)
         return ndimage.gaussian_filter(picture, 3) + np.random.default_rng(0).normal(0, 0.08, picture.shape)
 
     for day, look in enumerate([lambda it: it, worn], 1):
-        monkeypatch.setattr("medtta.store.run_folder.now", lambda day=day: f"2030-01-0{day}T12:00:00")
+        monkeypatch.setattr("medtta.store.opening.now", lambda day=day: f"2030-01-0{day}T12:00:00")
         for index in range(10):
             write_chest(tmp_path / f"{day}/{index}", 10 * day + index, look)
         for _ in range(2):

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 import medtta
 from medtta.anatomy.names import kind_of, names_lung
 from medtta.imaging.phantoms import chest
-from medtta.store.state_file import read_description, read_tensors, write_state
+from medtta.store.state_file import read_description, read_tensors, state_bytes
 from medtta.synthetic.dicom import save, synthetic_dicom
 
 NAMES = ["background", "lung", "clavicles", "opacity"]
@@ -407,6 +407,6 @@ def test_the_service_judges_the_classes_that_are_needed(model, tmp_path):
 def test_a_state_from_before_the_input_was_fitted_gains_that_from_the_same_pictures(model, adapted, away, tmp_path):
     (path,) = shutil.copytree(away / "state", tmp_path / "state").glob("scanners/*")
     kept = {name: it for name, it in read_tensors(path).items() if "input." not in name and "census." not in name}
-    write_state(path, read_description(path), kept)
+    path.write_bytes(state_bytes(read_description(path), kept))
     run = medtta.adapt(away / "in", tmp_path / "run", model=model, state=tmp_path / "state")
     assert scores(run, OPACITY)[0] > scores(adapted, OPACITY)[0] - 0.03

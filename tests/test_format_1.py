@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import safetensors.numpy
-from helpers import ROOT, by_file
+from helpers import ROOT, by_file, contents
 
 import medtta
 
@@ -15,10 +15,6 @@ ROOM, LABELS = ROOT / "sample_data/dicom/room", ROOT / "sample_data/labels/room"
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(ROOT / "tests/format_1", tmp_path / "stored")
-
-
-def contents(folder):
-    return {str(it.relative_to(folder)): it.read_bytes() for it in folder.rglob("[!.]*") if it.is_file()}
 
 
 @pytest.mark.parametrize("name", ["run", "run_own", "run_shipped"])
@@ -68,6 +64,11 @@ def test_weights_that_auto_trained_are_kept(stored, tmp_path):
     after = safetensors.numpy.load_file(next(state.glob("scanners/*")))
     trained = [name for name in before if name.startswith("student.")]
     assert trained and all((after[name] == before[name]).all() for name in trained)
+
+
+def test_auto_learns_again_from_the_pictures_that_its_old_state_had_seen(stored, tmp_path):
+    run = medtta.adapt(ROOM / "chest1.dcm", tmp_path / "run", state=stored / "state_auto", model=stored / "model")
+    assert "2 radiographs" in run.scanners[0].account
 
 
 def test_a_state_of_the_old_shipped_model_is_set_aside_whole(stored, tmp_path):

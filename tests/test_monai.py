@@ -39,7 +39,8 @@ def cases(export):
 
 def test_equals_the_command_line_through_workers_mixed_batches_and_invertd(export, tmp_path):
     steps, net, inferer = preprocessing(), shipped(), medtta.AdaptiveInferer("adabn")
-    loader = DataLoader(Dataset([{"image": it["image"]} for it in cases(export)], steps), batch_size=4, num_workers=2)
+    files = Dataset([{"image": it["image"]} for it in cases(export)], steps)
+    loader = DataLoader(files, batch_size=4, num_workers=2, multiprocessing_context="fork")  # As Invertd needs
     after = T.Compose(
         [
             medtta.Abstaind("pred"),

@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 
 import medtta
-from medtta.report.page import write_report
+from medtta.report.publish import write_tables
+from medtta.store.opening import open_index
+from medtta.store.rows import put_rows
 
 
 @pytest.fixture
@@ -52,7 +54,12 @@ def test_ten_thousand_radiographs_are_paged_and_their_text_stays_text(run, visit
     markup = "</script><img src=x onerror=console.log(1)>"
     worst = next(result for result in run.results if result.status == "abstained")
     results = [replace(worst, file=f"{index:05}{markup}", scanner=markup, reason=markup) for index in range(10_000)]
-    write_report(replace(run, results=results, scanners=[replace(run.scanners[0], scanner=markup)], notes=[markup]))
+    with open_index(run.path) as index:
+        index.query("DELETE FROM rows")
+        approval = index.approval(index.record(worst.file))
+        put_rows(index, (replace(approval, result=it) for it in results))
+        index.note(scanners=[index.fact("scanners")[0] | {"scanner": markup}], notes=[markup])
+        write_tables(index)
     page = visit(run)
     page.click("#next")
     assert files(page)[0] == f"00048{markup}"

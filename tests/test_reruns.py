@@ -9,17 +9,16 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pydicom
 import pytest
-from helpers import by_file, outputs, write_chest, write_export
+from helpers import by_file, edit, outputs, rows, write_chest, write_export
 from PIL import Image
 
 import medtta
-from medtta.store import journal, own_files
+from medtta.store import objects, views
 from medtta.store.folders import claim_folder
 
 
@@ -53,7 +52,7 @@ def kill_and_finish(tmp_path, method, kills, each):
         with subprocess.Popen(
             command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True
         ) as process:
-            wanted = len(list(run.glob("masks/*.png"))) + rng.randrange(2 * each // kills)
+            wanted = len(list(run.glob("masks/*.png"))) + rng.randrange(3 * each // (2 * kills))
             while process.poll() is None and not (
                 (run / "run.json").exists()
                 and (run / "run.json").stat().st_mtime_ns > started
@@ -86,7 +85,7 @@ def test_twenty_kills(tmp_path, method):
 
 @pytest.mark.parametrize("options", [{"method": "auto"}, {"method": "sar"}, {"method": "tent", "episode": "image"}])
 def test_a_full_disk_stops_the_run_and_the_same_call_finishes_it(export, tmp_path, monkeypatch, options):
-    write, room = own_files.write_atomically, iter(range(10))
+    write, room = objects.write_atomically, iter(range(14))
 
     def until_full(path, content, **options):
         if next(room, None) is None:
@@ -94,7 +93,7 @@ def test_a_full_disk_stops_the_run_and_the_same_call_finishes_it(export, tmp_pat
         write(path, content, **options)
 
     with monkeypatch.context() as patch, pytest.raises(medtta.MedttaError, match=r"No space.*same command"):
-        patch.setattr(own_files, "write_atomically", until_full)
+        patch.setattr(objects, "write_atomically", until_full)
         medtta.adapt(export / "dicom", tmp_path / "run", **options)
     with pytest.raises(medtta.MedttaError, match="has not finished"):
         medtta.flagged(tmp_path / "run")
@@ -119,7 +118,8 @@ def test_a_rerun_processes_only_what_changed(export, tmp_path, method):
     (folder / "A2.dcm").unlink()
     (out / "uncertain/B0.dcm.png").unlink()
     run = medtta.adapt(folder, out, method=method)
-    assert processed(run) == 3 and by_file(run)["A0.dcm"].status == "abstained"
+    assert processed(run) == 2 and by_file(run)["A0.dcm"].status == "abstained"
+    assert (out / "uncertain/B0.dcm.png").exists()
     assert sorted(path.name[:-8] for path in (out / "masks").iterdir()) == ["B0", "B1", "B2", "new"]
     assert stamps(out / "masks")[out / "masks/B1.dcm.png"] == before[out / "masks/B1.dcm.png"]
     assert sorted(path.name for path in (out / "removed/masks").iterdir()) == ["A1.dcm.png", "A2.dcm.png"]
@@ -165,30 +165,36 @@ def test_what_a_person_did_to_the_outputs_survives_every_rerun(export, tmp_path)
     folder, out = export / "dicom", tmp_path / "run"
     write_chest(folder / "cut.dcm", 7, lambda it: it[:80], ManufacturerModelName="A")
     medtta.adapt(folder, out, method="none")
-    (out / "masks/A0.dcm.png").write_bytes(b"corrected")
+    scores = medtta.evaluate(out, labels=export / "labels").files
+    corrected, replaced = edit(out / "masks/A0.dcm.png"), (out / "masks/A1.dcm.png").read_bytes()
     (out / "masks/A1.dcm.nii.gz").write_bytes(b"added")
     (out / "masks/notes.partial").write_bytes(b"notes")
     (out / "abstained/cut.dcm.png").rename(out / "masks/cut.dcm.png")
     (out / "masks/B0.dcm.png").unlink()
     (out / "previews/A0.dcm.jpg").unlink()
+    (out / "previews/A1.dcm.jpg").write_bytes(b"drawn on")
     (out / "flagged.csv").write_bytes(b"annotated")
     before = {path.name: path.read_bytes() for path in (out / "masks").iterdir()}
+    (out / "masks/B1.dcm.png").write_bytes(b"no mask")
+    del before["B1.dcm.png"]
     for path in folder.iterdir():
         os.utime(path, (5, 5))  # As a sync does
 
-    run = medtta.adapt(folder, out, method="none", min_confidence=0.9)
-    assert processed(run) == 0 and {path.name: path.read_bytes() for path in (out / "masks").iterdir()} == before
+    for _ in range(2):
+        run = medtta.adapt(folder, out, method="none", min_confidence=0.9)
+        assert processed(run) == 0 and {path.name: path.read_bytes() for path in (out / "masks").iterdir()} == before
+        reviews = {it.file: it.review for it in run.results if it.review}
+        assert reviews == {"A0.dcm": "corrected", "B0.dcm": "rejected", "B1.dcm": "rejected", "cut.dcm": "accepted"}
     assert by_file(run)["B0.dcm"].mask == "" and "took its mask out" in by_file(run)["B0.dcm"].note
     assert (out / "set_aside/flagged.csv").read_bytes() == b"annotated" and "set_aside" in run.notes[-1]
-    problems = medtta.evaluate(out, labels=export / "labels").problems
-    assert {it.file for it in problems if it.kind == "edited"} == {"A0.dcm", "B0.dcm"}
+    assert (out / "previews/A1.dcm.jpg").read_bytes() == b"drawn on" and (out / "previews/A0.dcm.jpg").exists()
+    assert len(rows(out / "reviews.csv")) == 4 and medtta.evaluate(out, labels=export / "labels").files == scores
 
     for index, name in enumerate(("A0", "A1", "cut")):
         write_chest(folder / f"{name}.dcm", 20 + index, ManufacturerModelName="A")
     assert processed(medtta.adapt(folder, out, method="none")) == 3
-    assert everything(out) >= {b"corrected", b"added", b"notes", b"annotated", before["cut.dcm.png"]}
-    assert (out / "set_aside/masks/A0.dcm.png").read_bytes() == b"corrected"
-    assert before["A1.dcm.png"] not in everything(out)
+    assert everything(out) >= {corrected, b"added", b"notes", b"annotated", b"drawn on", b"no mask"}
+    assert replaced not in everything(out)
 
 
 LOSSES = {
@@ -205,7 +211,8 @@ def test_results_return_with_their_files_and_a_run_that_lost_most_is_refused(exp
     (folder / "export.log").write_text("kept")
     originals = {path: path.read_bytes() for path in sorted(folder.glob("*.dcm"))}
     medtta.adapt(folder, out, method="none")
-    (out / "masks/A0.dcm.png").write_bytes(b"corrected")
+    edit(out / "masks/A0.dcm.png")
+    medtta.adapt(folder, out, method="none")
     shutil.copytree(out / "masks", out / "abstained", ignore=shutil.ignore_patterns("B*"))
     before = outputs(out)
 
@@ -252,19 +259,22 @@ def test_a_new_threshold_moves_the_masks_without_segmenting_again(export, tmp_pa
 
     again = medtta.adapt(export / "dicom", tmp_path / "run", **options)
     assert before.items() <= outputs(again.path).items() and not list(again.path.glob("abstained*/*"))
-    assert again.notes == [] and not (again.path / "removed").exists()
+    assert strict.notes == [f"Masks moved to abstained/, since the threshold is {middle:g}, and was 0.91: 3."]
+    assert again.notes == [f"Masks moved to masks/, since the threshold is 0.91, and was {middle:g}: 3."]
+    assert medtta.adapt(export / "dicom", tmp_path / "run", **options).notes == []
+    assert not (again.path / "removed").exists()
 
 
 @pytest.mark.parametrize("earlier", [None, 0.99])
 def test_a_kill_and_then_a_higher_threshold_leave_no_abstained_mask_in_masks(export, tmp_path, monkeypatch, earlier):
-    def killed(record):
+    def killed(*_, **__):
         raise KeyboardInterrupt
 
     adapt = partial(medtta.adapt, export / "dicom", tmp_path / "run", method="none", state=tmp_path / "state")
     if earlier:
         adapt(min_confidence=earlier)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(journal.Journal, "appending", lambda _: nullcontext(killed))
+        patch.setattr("medtta.pipeline.run.write_summary", killed)
         adapt()
     assert any(tmp_path.glob("run/masks/*"))
     (tmp_path / f"state/.{'0' * 32}.partial").touch()
@@ -273,13 +283,13 @@ def test_a_kill_and_then_a_higher_threshold_leave_no_abstained_mask_in_masks(exp
 
 
 def test_a_path_too_long_for_the_system_costs_one_row(export, tmp_path, monkeypatch):
-    write = own_files.write_atomically
+    write = views.write_atomically
 
     def as_on_windows(path, content, **options):
         if path.name.startswith("A1"):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         write(path, content, **options)
 
-    monkeypatch.setattr(own_files, "write_atomically", as_on_windows)
+    monkeypatch.setattr(views, "write_atomically", as_on_windows)
     run = medtta.adapt(export / "dicom", tmp_path / "run", method="none")
     assert run.counts["accepted"] == 5 and "too long" in by_file(run)["A1.dcm"].reason

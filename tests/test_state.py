@@ -84,7 +84,7 @@ def test_state_in_use_damaged_or_newer_is_refused(export, tmp_path):
     with pytest.raises(medtta.MedttaError, match="damaged"):
         medtta.adapt(export / "dicom", tmp_path / "second", state=state)
     (state / "state.json").write_text(
-        json.dumps(json.loads((state / "state.json").read_text()) | {"format_version": 3})
+        json.dumps(json.loads((state / "state.json").read_text()) | {"format_version": 4})
     )
     with pytest.raises(medtta.MedttaError, match="upgrade medtta"):
         medtta.adapt(export / "dicom", tmp_path / "second", state=state)

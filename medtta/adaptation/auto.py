@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from medtta.adaptation.base import SAMPLE, Anatomy
 from medtta.adaptation.fine_tuning import fine_tune
@@ -18,8 +18,7 @@ from medtta.adaptation.picture import Picture
 from medtta.adaptation.pseudo_labels import pseudo_labels
 from medtta.adaptation.trial import drawn_like
 from medtta.adaptation.weighing import RIGHT
-from medtta.anatomy.post_processing import post_process
-from medtta.anatomy.reference import VISIBLE, frame_of
+from medtta.anatomy.reference import frame_of
 from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import OUTSIDE_LOGIT
 from medtta.imaging.ranges import with_usual_tone
@@ -46,7 +45,7 @@ class AutoAdapter(InputAdapter):
 
     def prepare(self) -> None:
         super().prepare()
-        self.student = nn.Identity() if self.is_reference else copy.deepcopy(self.network)
+        self.student = copy.deepcopy(self.network)
         set_blend(make_adaptable(self.student), IMAGE)
         self.weights = {key: it for key, it in self.student.named_parameters("student") if ".learned_loss." not in key}
         self.register_parameters(self.weights)
@@ -60,11 +59,15 @@ class AutoAdapter(InputAdapter):
     @property
     def fits_input(self) -> bool:
         """For lungs alone, a student does better."""
-        return not self.is_reference and bool(self.classes.others or not self.weights)
+        return bool(self.classes.others or not self.weights)
 
     @property
     def has_tuned_weights(self) -> bool:
         return bool(self.progress)
+
+    @property
+    def lacks_fit(self) -> bool:
+        return super().lacks_fit or not self.monitor.count
 
     @property
     def _is_finished(self) -> bool:
@@ -77,13 +80,11 @@ class AutoAdapter(InputAdapter):
         self.progress.zero_()
 
     def _fit_further(self, pictures: list[Picture]) -> bool:
-        if self.is_reference:
-            return False
         is_first = not self.monitor.count
         if self.fits_input:
             agreement = self._fit_input(pictures) if self.stage.progress < 1 else 0
-            is_spared = not self.classes.has_lungs or (self.classes.overlying and agreement >= CLEARLY_RIGHT)
-            if is_spared or self.progress >= 1 or not (self.weights and self.settings.steps):
+            needs_no_student = not self.classes.has_lungs or (self.classes.overlying and agreement >= CLEARLY_RIGHT)
+            if needs_no_student or self.progress >= 1 or not (self.weights and self.settings.steps):
                 return True
         own_logits = deque(self._observed(pictures))
         # A model that the scanner defeats outright may still be one of lungs. Other classes could not be taught.
@@ -108,11 +109,10 @@ class AutoAdapter(InputAdapter):
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
         mixed = self.is_mixed(pictures[0].image)
         lungs_alone = replace(self.classes, structures=())  # It has no say on the rest.
-        fine_tune(self.student, self.optimizer_state, examples, lungs_alone, steps, rate, self.generator(), mixed)
+        fine_tune(self.student, examples, lungs_alone, steps, rate, self.generator(), mixed, taken=int(self.steps))
         self.steps += steps
-        if self.progress.add_(pace(len(pictures))).clamp_(max=1) >= 1:
-            for weight in self.weights.values():
-                self.optimizer_state.pop(weight, None)
+        self.progress.add_(pace(len(pictures))).clamp_(max=1)
+        self.round_changes(self.weights)
 
     @torch.no_grad()
     def _observed(self, pictures: list[Picture]) -> list[Tensor]:
@@ -151,8 +151,6 @@ class AutoAdapter(InputAdapter):
 
     @torch.no_grad()
     def combined(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> Tensor:
-        if self.is_reference:  # Its two views are this model's own test-time augmentation.
-            return self.classes.with_mask_logit(source, post_process(picture.anatomy[0, [VISIBLE]])[None])
         candidates, others = self._frozen_opinions(picture, source, views)
         candidates = candidates if self.weights else self._with_further_views(candidates, picture)
         if self.monitor.finds_lungs and not self.weighing.is_right(source, picture.anatomy):
@@ -183,8 +181,6 @@ class AutoAdapter(InputAdapter):
 
     def summary(self) -> tuple[bool, str]:
         count, monitor = self._count, self.monitor
-        if self.pictures and self.is_reference:
-            return True, "Framed each radiograph around its lungs, and averaged two views. The weights are kept."
         if self.progress:
             convention = ", keeping the area behind the heart" * monitor.includes_behind_heart
             others = " Its other classes come from the frozen model" * bool(self.classes.overlying)

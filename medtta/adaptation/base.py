@@ -19,6 +19,9 @@ from medtta.settings.section import Section
 SAMPLE = 32
 """How many of a scanner's radiographs the methods that fit, then apply, learn from."""
 
+CHANGE = "change/"
+"""Before the name of a tensor that is stored as its difference from the source model's."""
+
 State = dict[str, Tensor]
 Anatomy = Sequence[Tensor] | Tensor
 """The reference's logits on each picture's grid, for a method that uses them. Without them it runs the reference."""
@@ -74,6 +77,7 @@ class Adapter:
         self._live: State = {}
         self._start: State = {}
         self._trained: State = {}
+        self._rounded = set[str]()
         with learning():
             self.network = frozen_copy(network)
             self.pictures = self.track("pictures", torch.zeros((), dtype=torch.long))
@@ -137,6 +141,10 @@ class Adapter:
     def state(self) -> State:
         """All that differs from a new adapter. It holds no pixels."""
         changed = {name: live for name, live in self._live.items() if not torch.equal(live, self._start[name])}
+        for name in changed.keys() & self._rounded:
+            if torch.equal(self._start[name] + (change := self._change(name)), changed[name]):
+                del changed[name]
+                changed[CHANGE + name] = change
         for name, parameter in self._trained.items():
             slots = self.optimizer_state.get(parameter, {})
             changed |= {f"optimizer/{name}/{slot}": value for slot, value in slots.items()}
@@ -148,6 +156,9 @@ class Adapter:
         with torch.inference_mode(False), torch.no_grad():
             for name, live in self._live.items():
                 live.copy_(state.get(name, self._start[name]))
+                if CHANGE + name in state:
+                    live.add_(state[CHANGE + name].to(live.device))
+            self._rounded = {name.removeprefix(CHANGE) for name in state if name.startswith(CHANGE)}
             self.optimizer_state.clear()
             for key, value in state.items():
                 kind, name, slot = (key + "//").split("/")[:3]
@@ -182,6 +193,16 @@ class Adapter:
 
     def register_parameters(self, parameters: Mapping[str, Tensor]) -> None:
         self._trained |= {name: self.track(name, value.requires_grad_()) for name, value in parameters.items()}
+
+    @torch.no_grad()
+    def round_changes(self, names: Iterable[str]) -> None:
+        """To half precision, so that a state holds them exactly in half the space."""
+        self._rounded = set(names)
+        for name in self._rounded:
+            self._live[name].copy_(self._start[name] + self._change(name))
+
+    def _change(self, name: str) -> Tensor:
+        return (self._live[name] - self._start[name]).half()
 
     @property
     def unfrozen(self) -> State:

@@ -21,7 +21,6 @@ Example = tuple[Tensor, Tensor]  # A (1, C, H, W) input, and its classes' probab
 
 def fine_tune(
     network: nn.Module,
-    state: OptimizerState,
     examples: Sequence[Example],
     classes: OutputClasses,
     steps: int,
@@ -29,14 +28,18 @@ def fine_tune(
     generator: torch.Generator,
     mixed: bool,
     batch_size: int = 1,
+    taken: int = 0,
 ) -> None:
-    """The learning rate is at most `rate` of its peak, and falls to zero over the second half."""
+    """The learning rate is at most `rate` of its peak, and falls to zero over the second half.
+
+    Adam starts afresh, since its moments would treble a scanner's state. The steps `taken` before count as warm-up.
+    """
+    state: OptimizerState = {}
     augment, weights = Augment(generator.initial_seed()), [it for it in network.parameters() if it.requires_grad]
     epochs = range(steps * batch_size // len(examples) + 1)
     order = torch.cat([torch.randperm(len(examples), generator=generator) for _ in epochs])
     for step, chosen in enumerate(order[: steps * batch_size].view(steps, batch_size).tolist()):
-        taken = next((int(state[weight]["step"]) for weight in weights if weight in state), 0)
-        schedule = min((taken + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
+        schedule = min((taken + step + 1) / WARM_UP_STEPS, 1, 2 - (2 * step + 1) / steps)
         batch = (_augmented(examples[index], classes, augment) for index in chosen)
         inputs, labels = map(torch.cat, zip(*batch, strict=True))
         with mixed_precision(inputs.device, mixed):

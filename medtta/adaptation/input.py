@@ -43,7 +43,6 @@ class InputAdapter(Adapter):
         self, network: nn.Module, *settings: Any, reference: Reference | None = None, mixed: bool = True, **options: Any
     ) -> None:
         self.reference = reference or load_reference()
-        self.is_reference = self.reference.is_network(network)
         super().__init__(network, *settings, mixed=mixed, **options)
 
     def prepare(self) -> None:

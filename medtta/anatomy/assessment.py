@@ -15,10 +15,12 @@ from medtta.anatomy.names import side_of
 from medtta.anatomy.reference import HEART, VISIBLE, WHOLE, Findings
 from medtta.imaging.dice import dice
 from medtta.imaging.sides import split_sides
-from medtta.models.outputs import OutputClasses
+from medtta.models.outputs import LUNGS, OutputClasses
 from medtta.models.structures import Structure
+from medtta.reasons import Reason, because
+from medtta.settings import MIN_CONFIDENCE
 
-ENOUGH = {"lung": 0.91, "heart": 0.85, "anatomy": 0.75, "unknown": 0.75, "finding": 0.55}
+ENOUGH = {"lung": MIN_CONFIDENCE, "heart": 0.85, "anatomy": 0.75, "unknown": 0.75, "finding": 0.55}
 """The expected Dice that the default threshold asks of each kind. Thin or vague things always score less."""
 CLEAR, CLEAR_HEART = 0.925, 0.88
 """Organs that reach this against the reference's first view alone need no second."""
@@ -31,17 +33,15 @@ BLIND_ERROR = {"anatomy": 0.09, "unknown": 0.09, "finding": 0.2}
 """What a model gets wrong steadily and surely, so that no view of its own shows it."""
 CELLS = 32
 """A side. A finding that fills no cell by half, about a centimetre, counts as absent."""
-LUNGS = Structure(0, "lung", "lung")
-"""The class of a model that has no other."""
 
 
 @dataclass(frozen=True)
 class Assessment:
     expected_dice: float
     enough: float
-    faults: Sequence[str] = ()
+    faults: Sequence[Reason] = ()
     """What rules the mask out."""
-    doubts: Sequence[str] = ()
+    doubts: Sequence[Reason] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def assess(
     evidence, found = None, {}
     if classes.has_lungs:
         hearts = (logit for logit, it in zip(layers[1:], classes.structures, strict=True) if it.kind == "heart")
-        is_clear = all(_heart(it, findings.at_a_glance).expected_dice >= CLEAR_HEART for it in hearts)
+        is_clear = all(_heart(it, findings.first_view_only).expected_dice >= CLEAR_HEART for it in hearts)
         evidence, findings = _enough_evidence(layers[:1], findings, takes_all_views or not is_clear)
         faults = [*findings.completeness.faults, *implausibilities(evidence)]
         lungs = Assessment(expected_dice(evidence), ENOUGH["lung"], faults, [] if faults else doubts(evidence))
@@ -88,11 +88,13 @@ def assess(
             found[it.name] = _with_sides(lungs, it, classes, layers, evidence, findings)
             continue
         own = _heart(logit, findings) if it.is_known else _unknown(it, logit, instability.get(it.name))
-        faults = of_picture + [f"no {it.name} found"] * (it.kind != "finding" and not (logit > 0).any())
+        faults = of_picture + [because("class_missing", name=it.name)] * (
+            it.kind != "finding" and not (logit > 0).any()
+        )
         found[it.name] = replace(own, faults=faults)
 
     if findings.refusal:
-        return Assessed({name: Assessment(0, 0, [findings.refusal]) for name in found}, 0, findings)
+        return Assessed(dict.fromkeys(found, Assessment(0, MIN_CONFIDENCE, [findings.refusal])), 0, findings)
     if evidence:
         return Assessed(found, lungs.expected_dice, findings, evidence.convention)
     return Assessed(found, float(np.mean([it.expected_dice for it in found.values()])), findings)
@@ -100,7 +102,7 @@ def assess(
 
 def _enough_evidence(logit: Tensor, findings: Findings, needs_both: bool) -> tuple[Evidence, Findings]:
     if not needs_both:
-        evidence = gather_evidence(logit, glance := findings.at_a_glance)
+        evidence = gather_evidence(logit, glance := findings.first_view_only)
         if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.completeness.faults:
             return evidence, glance
     return gather_evidence(logit, findings), findings
@@ -119,7 +121,7 @@ def _with_sides(
     )
     fit = max(fits.values()) if findings.heart_offset < 0 else fits[side_of(lung.name)]
     is_mixed = bool(fit < lungs.expected_dice)
-    mixed = [f"the mask of the {lung.name} strays to the other side, or leaves part of its own"] * is_mixed
+    mixed = [because("wrong_side", name=lung.name)] * is_mixed
     return replace(lungs, expected_dice=_expected(1 - lungs.expected_dice, 1 - fit), doubts=mixed or lungs.doubts)
 
 
@@ -130,7 +132,7 @@ def _heart(logit: Tensor, findings: Findings) -> Assessment:
     disagreement = 1 - float(dice(own > 0, first + second > 0))
     instability = 1 - float(dice(first > 0, second > 0)) if findings.look_again else USUAL_HEART_INSTABILITY
     unseen = HEART_ERROR + 0.5 * instability
-    doubt = "the heart differs from the reference's" if disagreement > unseen else "the heart's outline is hard to see"
+    doubt = because("heart_differs" if disagreement > unseen else "faint_heart")
     return Assessment(_expected(disagreement, unseen), ENOUGH["heart"], doubts=[doubt])
 
 
@@ -138,15 +140,9 @@ def _unknown(structure: Structure, logit: Tensor, instability: float | None) -> 
     """Only the model itself is a witness: how sure it is, and whether it draws the same on other views."""
     doubt = _error(structure, logit, logit[None])
     instability = min(2 * doubt, 1) if instability is None else instability
-    if instability < 1.5 * doubt:
-        reason = f"the model is unsure of the {structure.name}"
-    elif (logit > 0).any():
-        reason = f"the mask of the {structure.name} changes when the picture is framed and toned otherwise"
-    else:
-        reason = f"the model finds {structure.name} when the picture is framed and toned otherwise"
-    return Assessment(
-        _expected(max(doubt, instability), BLIND_ERROR[structure.kind]), ENOUGH[structure.kind], doubts=[reason]
-    )
+    code = "unsure" if instability < 1.5 * doubt else "unsteady" if (logit > 0).any() else "unsteady_absence"
+    expected = _expected(max(doubt, instability), BLIND_ERROR[structure.kind])
+    return Assessment(expected, ENOUGH[structure.kind], doubts=[because(code, name=structure.name)])
 
 
 def _error(structure: Structure, logit: Tensor, witnesses: Tensor) -> float:
@@ -158,4 +154,4 @@ def _error(structure: Structure, logit: Tensor, witnesses: Tensor) -> float:
 
 
 def _expected(*errors: float) -> float:
-    return max(1 - math.hypot(*errors), 0.001)  # Zero is kept for pictures that are no frontal chest.
+    return max(1 - math.hypot(*errors), 0.001)  # The tables show 0 only for what is no frontal chest.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medtta.imaging.sides import between, split_sides
+from medtta.reasons import Reason, because
 
 FLAT = 0.01
 """A row or column that varies less than this is a border, and no part of the exposure."""
@@ -24,15 +25,15 @@ Sides = tuple[np.ndarray, np.ndarray]  # The right lung and the left
 
 @dataclass(frozen=True)
 class Completeness:
-    """What a picture doesn't show of its lungs, in words."""
+    """What a picture doesn't show of its lungs."""
 
-    cut_off: list[str]
-    hidden: list[str]
+    cut_off: list[Reason]
+    hidden: list[Reason]
     trimmed: str
     """Too little to matter to the mask."""
 
     @property
-    def faults(self) -> list[str]:
+    def faults(self) -> list[Reason]:
         return self.cut_off + self.hidden
 
 
@@ -42,27 +43,27 @@ def completeness_of(lungs: np.ndarray, grey: np.ndarray) -> Completeness:
     contact = _edge_contact(sides, grey)
     cut, trimmed = _at_the_edge(contact, CUT), _at_the_edge(contact, TRIMMED)
     return Completeness(
-        [f"the picture's edge cuts off {cut}"] * bool(cut),
+        [because("cut_off", parts=cut)] * bool(cut),
         list(filter(None, [_whited_out(sides, grey), _shortened(sides)])),
         f"the picture's edge slightly trims {trimmed}" * bool(trimmed and not cut),
     )
 
 
-def _shortened(sides: Sides) -> str:
+def _shortened(sides: Sides) -> Reason | None:
     """Which lung, if any, may go on behind a large effusion or a collapse."""
     right, left = (lung.any(1).sum() for lung in sides)
-    reason = f"the {'right' if right < left else 'left'} lung is far shorter than the other"
-    return reason if 0 < min(right, left) < SHORTEST * max(right, left) else ""
+    reason = because("short_lung", side="right" if right < left else "left")
+    return reason if 0 < min(right, left) < SHORTEST * max(right, left) else None
 
 
-def _whited_out(sides: Sides, grey: np.ndarray) -> str:
+def _whited_out(sides: Sides, grey: np.ndarray) -> Reason | None:
     """Which lung, if any, is so dense that its outline can only have been guessed."""
     if not (mediastinum := between(*sides) & ~(sides[0] | sides[1])).any():
-        return ""
+        return None
     middle = grey[mediastinum].mean()
     right, left = (middle - grey[lung].mean() for lung in sides)
     side = "right" if right < left else "left"
-    return f"the {side} lung is whited out" if min(right, left) < WHITED_OUT * max(right, left) else ""
+    return because("whited_out", side=side) if min(right, left) < WHITED_OUT * max(right, left) else None
 
 
 def _at_the_edge(contact: dict[str, dict[str, float]], limits: dict[str, float]) -> str:

@@ -21,4 +21,4 @@ def expected_error(disagreement: float, instability: float, doubt: float, weight
 
 def expected_dice(evidence: Evidence) -> float:
     error = expected_error(evidence.disagreement, evidence.instability, evidence.doubt)
-    return max(1 - error, 0.001)  # Zero is kept for pictures that are no frontal chest.
+    return max(1 - error, 0.001)  # The tables show 0 only for what is no frontal chest.

@@ -1,34 +1,35 @@
-"""Why a mask of the lungs is doubtful, in words that a reviewer can check. Sides are the patient's."""
+"""Why a mask of the lungs is doubtful, in terms that a reviewer can check. Sides are the patient's."""
 
 import numpy as np
 from scipy import ndimage
 
 from medtta.anatomy.lung_evidence import Evidence, count_lungs
 from medtta.imaging.sides import between, split_sides, two_largest, without_specks
+from medtta.reasons import Reason, because
 
 NOTICEABLE = 0.02
 """The share of the lungs' area that a patch must have to be named."""
 MOST_CONTACT = 0.3
 ZONES = ("apex", "middle zone", "base")
-NO_PAIR = "the reference network finds no pair of lungs"
+NO_PAIR = because("no_pair_of_lungs")
 
 
-def implausibilities(evidence: Evidence) -> list[str]:
+def implausibilities(evidence: Evidence) -> list[Reason]:
     """What rules a mask out, whatever else is known."""
     lungs, area = count_lungs(evidence.mask), evidence.mask.mean()
     if not lungs:
-        return ["no lungs found"]
-    checks = {
-        "only one lung found": lungs == 1,
-        "no mediastinum shows between the lungs": lungs == 2 and _are_merged(evidence.mask),
-        "the lungs are implausibly small": area < 0.03,
-        "the lungs are implausibly large": area > 0.75,
-        NO_PAIR: count_lungs(evidence.reference) < 2,
-    }
-    return [reason for reason, applies in checks.items() if applies]
+        return [because("no_lungs")]
+    checks = (
+        (because("one_lung"), lungs == 1),
+        (because("merged_lungs"), lungs == 2 and _are_merged(evidence.mask)),
+        (because("implausible_size", size="small"), area < 0.03),
+        (because("implausible_size", size="large"), area > 0.75),
+        (NO_PAIR, count_lungs(evidence.reference) < 2),
+    )
+    return [reason for reason, applies in checks if applies]
 
 
-def doubts(evidence: Evidence) -> list[str]:
+def doubts(evidence: Evidence) -> list[Reason]:
     """The largest patch of each kind, where it is large enough to see."""
     mask, reference = evidence.mask, evidence.reference
     if count_lungs(reference) < 2:
@@ -36,19 +37,14 @@ def doubts(evidence: Evidence) -> list[str]:
     sides = dict(zip(("right", "left"), split_sides(without_specks(reference)), strict=True))
     found = []
     if (patch := _largest_patch(reference & ~mask, reference)) is not None:
-        found.append(f"the reference finds lung that the mask misses, at the {_place(patch, sides)}")
+        found.append(because("missed_lung", place=_place(patch, sides)))
     if (patch := _largest_patch(mask & ~reference, reference)) is not None:
-        where = (
-            "between the lungs"
-            if between(*sides.values())[patch].mean() > 0.5
-            else f"beside the {_place(patch, sides)}"
-        )
-        found.append(f"the reference finds no lung in part of the mask, {where}")
+        is_between = between(*sides.values())[patch].mean() > 0.5
+        where = "between the lungs" if is_between else f"beside the {_place(patch, sides)}"
+        found.append(because("extra_lung", where=where))
     if (patch := _largest_patch(evidence.disputed, reference)) is not None:
-        found.append(f"the outline is uncertain along the {_place(patch, sides)}")
-    if not found and evidence.disagreement > evidence.instability:
-        return ["the outline differs from the reference's in many small places"]
-    return found or ["the lungs' outline is hard to see"]
+        found.append(because("uncertain_outline", place=_place(patch, sides)))
+    return found or [because("rough_outline" if evidence.disagreement > evidence.instability else "faint_lungs")]
 
 
 def _are_merged(mask: np.ndarray) -> bool:

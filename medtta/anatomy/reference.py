@@ -27,6 +27,7 @@ from medtta.models.identity import weights_hash
 from medtta.models.loading import WEIGHTS, Model, load_model
 from medtta.models.upright import Upright
 from medtta.networks.reference import CLASSES
+from medtta.reasons import Reason
 
 SIZE = (256, 256)
 FRAME_GRID = 128
@@ -60,8 +61,8 @@ class Findings:
         return (self.first_view + self.second_view) / 2 if self.look_again else self.first_view
 
     @cached_property
-    def at_a_glance(self) -> Findings:
-        """Of the first view alone, which saves a pass of the network."""
+    def first_view_only(self) -> Findings:
+        """It saves a pass of the network."""
         return replace(self, look_again=None)
 
     @cached_property
@@ -70,7 +71,7 @@ class Findings:
         return completeness_of(lungs, unit_range(F.adaptive_avg_pool2d(self.picture, lungs.shape))[0].numpy())
 
     @property
-    def refusal(self) -> str:
+    def refusal(self) -> Reason | None:
         return self.view.refusal()
 
     def mask_of_size(self, shape: tuple[int, ...]) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from medtta.imaging.turns import Turn
 from medtta.networks.convnext import ATTO_WIDTHS
+from medtta.reasons import Reason, because
 
 SURE = 0.7
 VERY_SURE = 0.95
@@ -60,17 +61,13 @@ class View:
         """The pose that the picture surely has, if that isn't upright."""
         return next((pose for pose, it in zip(POSES[1:], self.chances[1:], strict=False) if it >= VERY_SURE), None)
 
-    def refusal(self, header_disagrees: bool = False) -> str:
-        """Why no mask of this picture can be trusted; empty for an upright frontal chest."""
+    def refusal(self, header_disagrees: bool = False) -> Reason | None:
+        """Why no mask of this picture can be trusted; None for an upright frontal chest."""
         if not self.chances:
-            return "the picture is blank"
+            return because("blank")
         if self.chances[0] >= (VERY_SURE if header_disagrees else SURE):
-            return ""
-        return (
-            f"the chest looks {self.correction.fault}"
-            if self.correction
-            else "the picture does not look like a frontal chest"
-        )
+            return None
+        return because("turned", how=self.correction.fault) if self.correction else because("not_a_frontal_chest")
 
 
 class ViewHead(nn.Module):

@@ -134,13 +134,19 @@ def flagged(run: RunFolder, json: Json = False) -> None:
 
 
 @app.command()
-def evaluate(run: RunFolder, labels: Labels, ignore: Ignore = None, json: Json = False) -> None:
+def evaluate(
+    run: RunFolder,
+    labels: Labels,
+    ignore: Ignore = None,
+    out: Annotated[Path | None, Option(help="A folder for the scores. By default they go into the run.")] = None,
+    json: Json = False,
+) -> None:
     """Score a run against labels, for each scanner."""
-    evaluation = medtta.evaluate(run, labels=labels, ignore=ignore)
+    evaluation = medtta.evaluate(run, labels=labels, ignore=ignore, out=out)
     if json:
         display.show_json(evaluation)
     else:
-        display.show_evaluation(evaluation, run)
+        display.show_evaluation(evaluation, run, out)
 
 
 @app.command()

@@ -171,7 +171,7 @@ def show_flagged(flags: Sequence[Flag]) -> None:
     line(f"Studies to review: {len(flags)}." + (" flagged.csv has their UIDs." if flags else ""))
 
 
-def show_evaluation(evaluation: Evaluation, run: Path) -> None:
+def show_evaluation(evaluation: Evaluation, run: Path, out: Path | None = None) -> None:
     rows = [
         (
             *(it.scanner, it.n, it.dice, f"{it.dice_low:.3f} to {it.dice_high:.3f}"),
@@ -199,7 +199,7 @@ def show_evaluation(evaluation: Evaluation, run: Path) -> None:
     )
     line(f"Mean of scanners {evaluation.mean_of_scanners:.3f}; normalised AURC {_cell(aurc)}.")
     _label_problems(evaluation.problems)
-    line(f"Wrote {run / 'evaluation.csv'}, and added the scores to {run / 'report.html'}")
+    line(f"Wrote {(out or run) / 'evaluation.csv'}" + f", and added the scores to {run / 'report.html'}" * (not out))
 
 
 def _label_problems(problems: Sequence[LabelProblem]) -> None:

@@ -1,4 +1,4 @@
-"""A radiograph made ready for the engine."""
+"""A radiograph made ready for the runner."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +11,7 @@ from medtta.adaptation.base import fingerprint
 from medtta.anatomy.reference import Findings, Reference
 from medtta.anatomy.view_check import Pose
 from medtta.imaging.geometry import take_from
+from medtta.imaging.turns import Turn
 from medtta.io.grid import Spacing
 from medtta.models.preprocessing import Preprocessing
 
@@ -28,6 +29,8 @@ class Case:
     findings: Findings
     correction: Pose = Pose()
     """What made `picture` of the file's pixels."""
+    contradicts_header: bool = False
+    """Its header says that it is a mirror image, and its heart says otherwise."""
 
     @classmethod
     def of_radiograph(
@@ -37,14 +40,22 @@ class Case:
         reference: Reference,
         spacing: Spacing | None = None,
         may_correct: bool = True,
+        is_mirrored: bool = False,
     ) -> Case:
-        """From grey values of 0 to 255, rows first. A chest that is surely turned or a negative is put right."""
+        """From grey values of 0 to 255, rows first. A chest that is surely turned or a negative is put right.
+
+        So is one that `is_mirrored` by its header, if its heart agrees: some devices write that of every PA film.
+        """
         findings, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
         if may_correct and (corrected := _corrected(findings, reference)):
             pose, findings = corrected
+        if is_mirrored and pose.turn == Turn() and findings.heart_offset < 0:
+            pose, findings = _mirrored(pose, findings, reference)
         spacing = (spacing[1], spacing[0]) if spacing and pose.turn.transpose else spacing
         image, placement = preprocessing(findings.picture[0].numpy(), spacing)
-        return cls(image.nan_to_num().to(reference.device), placement, findings, pose)
+        return cls(
+            image.nan_to_num().to(reference.device), placement, findings, pose, is_mirrored and pose.turn == Turn()
+        )
 
     @classmethod
     def of_input(cls, image: Tensor, reference: Reference) -> Case:
@@ -58,7 +69,7 @@ class Case:
 
     @property
     def has_heart_on_wrong_side(self) -> bool:
-        return not self.findings.refusal and self.findings.heart_offset < -WRONG_SIDE
+        return not self.findings.refusal and (self.contradicts_header or self.findings.heart_offset < -WRONG_SIDE)
 
     @property
     def note(self) -> str:
@@ -87,5 +98,9 @@ def _corrected(stored: Findings, reference: Reference) -> tuple[Pose, Findings] 
     if findings.view.refusal(header_disagrees=True):
         return None
     if pose.turn != Pose().turn and findings.heart_offset < 0:  # A turn and a flip differ only in the heart's side.
-        return replace(pose, turn=pose.turn.mirrored()), reference.examine(findings.picture.flip(-1))
+        return _mirrored(pose, findings, reference)
     return pose, findings
+
+
+def _mirrored(pose: Pose, findings: Findings, reference: Reference) -> tuple[Pose, Findings]:
+    return replace(pose, turn=pose.turn.mirrored()), reference.examine(findings.picture.flip(-1))

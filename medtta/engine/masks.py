@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.engine.engine import Segmentation
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
 from medtta.imaging.labelmaps import as_labelmap
 from medtta.imaging.turns import Turn
@@ -20,16 +19,14 @@ PROBABILITY_OF_LEVEL = torch.sigmoid((torch.arange(256) - 127.5) / LEVELS_PER_LO
 
 
 class Masks:
-    """`turn` is what laid the file's pixels, of `shape`, upright."""
+    """Of a prediction's `layers`. `turn` is what laid the file's pixels, of `shape`, upright."""
 
-    def __init__(
-        self, segmentation: Segmentation, structures: Sequence[Structure], shape: tuple[int, int], turn: Turn
-    ) -> None:
-        self.segmentation, self.structures, self.shape, self.turn = segmentation, structures, shape, turn
-        self.levels = self._enlarged(segmentation.layers[0])
+    def __init__(self, layers: Tensor, structures: Sequence[Structure], shape: tuple[int, int], turn: Turn) -> None:
+        self.structures, self.shape, self.turn = structures, shape, turn
+        self.levels = self._enlarged(layers[0])
         self.mask = self.levels >= 128
         """The lungs; or for a model without them, all its classes."""
-        self._levels = [self._enlarged(it) for it in segmentation.layers[1:]]
+        self._levels = [self._enlarged(it) for it in layers[1:]]
         self.by_structure = self._by_structure()
         if structures and not any(it.is_lung for it in structures):
             self.mask = reduce(np.logical_or, self.by_structure)

@@ -13,10 +13,10 @@ from medtta.errors import MedttaError
 from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, Score, Scored, class_kinds, score_run
 from medtta.models.structures import Structure, named
 from medtta.settings import MIN_CONFIDENCE
-from medtta.store import state_file
 from medtta.store.calibration import conditions
-from medtta.store.journal import Journal
-from medtta.store.results import Run, open_run, read_description
+from medtta.store.index import Index
+from medtta.store.opening import open_index
+from medtta.store.scanner_states import tensors_of
 from medtta.store.state_folder import HashOnly, StateFolder
 
 THRESHOLDS = (0.6, 0.8, 0.85, 0.88, MIN_CONFIDENCE, 0.92, 0.94, 0.95)
@@ -66,30 +66,43 @@ def calibrate(
     for name, value in (("dice", dice), ("rate", rate), ("confidence", confidence), *given.items()):
         if not 0 < value < 1:
             raise MedttaError(f"{name} must lie between 0 and 1, not {value}")
-    finished = open_run(run)
-    scored = score_run(finished, Path(labels), Path(ignore) if ignore else None, in_full=False)
-    with_lungs, least, unlabelled = _promised(read_description(finished.path), scored, dice, given)
-    cases = [it for it in scored.scores if least.keys() <= {*it.classes, *it.false_alarms} or not it.confidence]
-    studies = {
-        case.study_uid or case.file: case for case in cases
-    }.values()  # Two films of one study are not two trials.
+    with open_index(Path(run)) as index:
+        results = index.results()
+        scored = score_run(index, results, Path(labels), Path(ignore) if ignore else None)
+        if lost := [it.file for it in scored.problems if it.kind == "edited"]:  # People edit the bad ones.
+            raise MedttaError(
+                f"the model's own mask of {lost[0]} is lost ({len(lost)} in all), and a promise can't rest on the "
+                "others; run `medtta adapt` again, which makes them anew"
+            )
+        with_lungs, least, unlabelled = _promised(index, scored, dice, given)
+        chests = {it.file for it in results if it.is_chest}
+        cases = [it for it in scored.scores if least.keys() <= {*it.classes, *it.false_alarms} or it.file not in chests]
+        asked = Calibration(0, dice if with_lungs else None, rate, confidence, 0, 0, 0, classes=least)
+        notes = [f"{it.file}: {it.detail}" for it in scored.problems if it.kind != "missing"]
+        notes += [f"{name} has no labels, so nothing is promised of it" for name in unlabelled]
+        calibration = replace(_calibrated(asked, cases, below_default), notes=tuple(notes))
+        _store(calibration, index, {case.scanner for case in cases}, StateFolder(Path(state)))
+    return calibration
+
+
+def _calibrated(asked: Calibration, cases: Sequence[Score], below_default: bool) -> Calibration:
+    studies = {it.study_uid or it.file: it for it in cases}.values()  # Two films of one study are not two trials.
 
     def fails(case: Score) -> bool:
-        return (with_lungs and case.dice < dice) or any(case.fails(*it) for it in least.items())
+        return case.dice < (asked.dice or 0) or any(case.fails(*it) for it in asked.classes.items())
 
     confidences, failed = np.array([it.confidence for it in studies]), np.array([fails(it) for it in studies], bool)
     candidates = [it for it in THRESHOLDS if below_default or it >= MIN_CONFIDENCE]
-    threshold = choose_threshold(confidences, failed, rate, confidence, candidates)
-    if threshold is None:
-        raise MedttaError(_why_not(confidences, failed, rate, confidence, candidates))
-
+    if (threshold := choose_threshold(confidences, failed, asked.rate, asked.confidence, candidates)) is None:
+        raise MedttaError(_why_not(confidences, failed, asked.rate, asked.confidence, candidates))
     accepted = confidences >= threshold
-    notes = [f"{it.file}: {it.detail}" for it in scored.problems if it.kind != "missing"]
-    notes += [f"{name} has no labels, so nothing is promised of it" for name in unlabelled]
-    counts = len(studies), int(accepted.sum()), int(failed[accepted].sum())
-    calibration = Calibration(threshold, dice if with_lungs else None, rate, confidence, *counts, tuple(notes), least)
-    _store(calibration, finished, {case.scanner for case in cases}, StateFolder(Path(state)))
-    return calibration
+    return replace(
+        asked,
+        threshold=threshold,
+        labelled=len(studies),
+        accepted=int(accepted.sum()),
+        failures=int(failed[accepted].sum()),
+    )
 
 
 def _parsed(class_dice: str | Mapping[str, float] | None) -> dict[str, float]:
@@ -102,12 +115,12 @@ def _parsed(class_dice: str | Mapping[str, float] | None) -> dict[str, float]:
 
 
 def _promised(
-    description: Mapping[str, Any], scored: Scored, dice: float, given: Mapping[str, float]
+    index: Index, scored: Scored, dice: float, given: Mapping[str, float]
 ) -> tuple[bool, dict[str, float], list[str]]:
     """Of the classes that the run needs: whether the lungs count, each other's least Dice, and those without labels."""
-    kinds: dict[str, Any] = class_kinds(description) or {"lung": "lung"}
+    kinds: dict[str, Any] = class_kinds(index) or {"lung": "lung"}
     structures = [Structure(0, name, kind) for name, kind in kinds.items()]
-    needed = named(description["settings"].get("classes", ()), structures, "classes") or structures
+    needed = named(index.fact("settings").get("classes", ()), structures, "classes") or structures
     least = {it.name: dice if it.is_lung else FAILURE_DICE_OF_KIND[it.kind] for it in needed if it.name in scored.kinds}
     for name, value in given.items():
         least |= {it.name: value for it in named([name], structures, "--class-dice") if it.name in least}
@@ -119,19 +132,19 @@ def _promised(
     return with_lungs, least, [it.name for it in needed if it.name not in least and not (it.is_lung and with_lungs)]
 
 
-def _store(calibration: Calibration, run: Run, scanners: Collection[str], folder: StateFolder) -> None:
+def _store(calibration: Calibration, index: Index, scanners: Collection[str], folder: StateFolder) -> None:
     """With the states that were calibrated, where the folder has none for those scanners."""
     stored = {name: value for name, value in asdict(calibration).items() if name != "notes"}
-    description = read_description(run.path)
+    settings = index.fact("settings")
     with folder.claimed():
-        folder.bind(HashOnly(run.model_hash), run.method)
-        for summary in run.scanners if description["settings"]["episode"] == "never" else ():
-            path = Journal.of(run.path, summary.scanner).state_file
-            if summary.scanner in scanners and path.exists() and not folder.revision(summary.scanner):
-                state = replace(state_file.read_description(path), progress={})
-                is_folder = "folder" in summary.identified_by
-                folder.save(summary.scanner, state, state_file.read_tensors(path), is_folder=is_folder)
-        folder.store_calibration(stored | {"conditions": conditions(run.path, description, scanners)})
+        folder.bind(HashOnly(index.fact("model_hash")), settings["method"])
+        for it in filter(None, map(index.scanner, scanners)) if settings["episode"] == "never" else ():
+            if not folder.revision(it.name):
+                tensors, is_folder = tensors_of(index.run, it.tensors), "folder" in it.identified_by
+                folder.save(
+                    it.name, folder.content(it.name, it.state, tensors, is_folder=is_folder), is_folder=is_folder
+                )
+        folder.store_calibration(stored | {"conditions": conditions(index, scanners)})
 
 
 def choose_threshold(

@@ -3,16 +3,16 @@
 import pickle
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from medtta.adaptation.methods import METHODS
 from medtta.anatomy.reference import load_reference
-from medtta.errors import MedttaError
+from medtta.errors import FileProblem, MedttaError
 from medtta.evaluation.measures import interval
 from medtta.evaluation.plot import plot_dice
 from medtta.evaluation.scoring import LabelProblem, Score, class_labels, score_run
@@ -23,14 +23,14 @@ from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
-from medtta.pipeline.local import run_locally
+from medtta.pipeline.local import Threads, on_threads
 from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, survey_for_run
-from medtta.pipeline.tasks import Task
 from medtta.pipeline.worker import Decode, Job, Worker, decoding
 from medtta.settings import Settings
 from medtta.store.folders import claim_folder
+from medtta.store.opening import open_index
 from medtta.store.own_files import Ledger
 from medtta.store.results import Run, as_table
 
@@ -79,6 +79,7 @@ def compare(
     each = [Settings.load(config, method=name) for name in dict.fromkeys(["none", *filter(None, names)])]
     out, truths, ignores = Path(out).resolve(), Path(labels), Path(ignore) if ignore else None
     survey = survey_for_run(Path(input), each[0], [out], [it.resolve() for it in (truths, ignores) if it])
+    survey = replace(survey, headers=None)  # They are kept for a rerun, and this folder is no run.
     loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=each[0].model)
     uids = {entry.file: entry.sop_uid for entry in survey.entries if entry.scanner}
     if not class_labels(truths, uids, {it.name: it.kind for it in loaded.structures}).files:
@@ -92,11 +93,9 @@ def compare(
     ):
         write_atomically(out / "comparison.json", '{"format_version": 1}')
 
-        def execute(tasks: Iterable[Task], job: Job, advance: Callable[[int], object]) -> None:
-            run_locally(
-                tasks,
-                Worker(job, loaded, reference, _cached(decoding(job, loaded, decoders), out / ".decoded")),
-                advance,
+        def executor(job: Job) -> AbstractContextManager[Threads]:
+            return on_threads(
+                Worker(job, loaded, reference, _cached(decoding(job, loaded, decoders), out / ".decoded"))
             )
 
         shutil.rmtree(out / ".decoded", ignore_errors=True)  # Only what this call wrote is ever unpickled.
@@ -108,11 +107,12 @@ def compare(
                     loaded,
                     reference,
                     settings,
-                    execute,
+                    executor,
                     device=device,
                     progress=lambda count, total: progress(count, total * len(each)),
                 )
-                scored = score_run(run, truths, ignores, in_full=False)
+                with open_index(run.path) as index:
+                    scored = score_run(index, run.results, truths, ignores)
                 scores, problems = scored.scores, scored.problems
                 baseline = baseline or {score.file: score.dice for score in scores}
                 rows += _rows(run, scores, baseline)
@@ -130,7 +130,7 @@ def compare(
 def _cached(decode: Decode, folder: Path) -> Decode:
     """On disk, so that memory doesn't grow with the folder."""
 
-    def read(entries: Sequence[Entry]) -> Iterator[Radiograph | MedttaError]:
+    def read(entries: Sequence[Entry]) -> Iterator[Radiograph | FileProblem]:
         paths = [folder / digest(entry.file) for entry in entries]
         known = [path.exists() for path in paths]
         fresh = iter(decode([entry for entry, is_known in zip(entries, known, strict=True) if not is_known]))

@@ -3,20 +3,23 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from medtta.errors import MedttaError
 from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
 from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, LabelProblem, Score, Scored, score_run
 from medtta.io.tables import table_text
-from medtta.report.page import write_report
+from medtta.report.publish import write_tables
 from medtta.store.evaluation_files import results_digest
-from medtta.store.folders import tables_lock
+from medtta.store.folders import claim_folder, is_writable
+from medtta.store.opening import open_index
 from medtta.store.own_files import Ledger
-from medtta.store.results import as_table, open_run
+from medtta.store.results import as_table
 
 OVERALL = "overall"
 CURVE_POINTS = 200
@@ -61,31 +64,54 @@ class Evaluation:
     problems: list[LabelProblem]
 
 
-def evaluate(run: str | Path, *, labels: str | Path, ignore: str | Path | None = None) -> Evaluation:
+def evaluate(
+    run: str | Path, *, labels: str | Path, ignore: str | Path | None = None, out: str | Path | None = None
+) -> Evaluation:
     """Score a finished run. Writes evaluation.csv beside its results, and adds the scores to its report.
 
     Args:
         labels: a folder of masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.
         ignore: a folder of masks of the pixels to leave out of the score.
+        out: a folder to write the scores to instead. The run is then left as it is.
     """
-    finished = open_run(run)
-    scored = score_run(finished, Path(labels), Path(ignore) if ignore else None)
-    scores, problems = scored.scores, scored.problems
+    run, ignore = Path(run), Path(ignore) if ignore else None
+    is_elsewhere = out is not None and Path(out).resolve() != run.resolve()
+    if not is_elsewhere and run.exists() and not is_writable(run):
+        raise MedttaError(f"the run in {run} is read-only; give --out a folder for the scores")
+    with ExitStack() as held:
+        index = held.enter_context(open_index(run, to_change=not is_elsewhere))
+        if out and is_elsewhere:
+            held.enter_context(claim_folder(Path(out), marker="evaluation.json", kind="evaluation"))
+        results = index.results()
+        evaluation = _evaluation(
+            score_run(index, results, Path(labels), ignore, distances=True, outlines=not is_elsewhere)
+        )
+        if out and is_elsewhere:
+            _write(Path(out), evaluation)
+            return evaluation
+        with index.lock:
+            index.check_finished()
+            index.note(_evaluated=results_digest(results))
+            _write(run, evaluation)
+            write_tables(index)
+    return evaluation
+
+
+def _evaluation(scored: Scored) -> Evaluation:
     by_scanner = defaultdict(list)
-    for score in scores:
+    for score in scored.scores:
         by_scanner[score.scanner].append(score)
     rows = [_summarise(scanner, by_scanner[scanner], scored) for scanner in sorted(by_scanner)]
-    mean = float(np.mean([row.dice for row in rows]))
-    evaluation = Evaluation(rows, _summarise(OVERALL, scores, scored), mean, _curve(scores), scores, problems)
+    overall, mean = _summarise(OVERALL, scored.scores, scored), float(np.mean([row.dice for row in rows]))
+    return Evaluation(rows, overall, mean, _curve(scored.scores), scored.scores, scored.problems)
 
-    with tables_lock(finished.path):
-        ledger, present = Ledger(finished.path), open_run(run)  # The service may have added to it.
-        ledger.write("evaluation.csv", _with_class_columns([*rows, evaluation.overall], evaluation))
-        ledger.write("evaluation_files.csv", _with_class_columns(scores, evaluation))
-        ledger.write("label_problems.csv", as_table(LabelProblem, problems))
-        ledger.write("evaluation.json", json.dumps(asdict(evaluation) | {"results": results_digest(finished.results)}))
-        write_report(present)
-    return evaluation
+
+def _write(folder: Path, evaluation: Evaluation) -> None:
+    ledger = Ledger(folder)
+    ledger.write("evaluation.json", json.dumps({"format_version": 1} | asdict(evaluation)))
+    ledger.write("evaluation.csv", _with_class_columns([*evaluation.scanners, evaluation.overall], evaluation))
+    ledger.write("evaluation_files.csv", _with_class_columns(evaluation.files, evaluation))
+    ledger.write("label_problems.csv", as_table(LabelProblem, evaluation.problems))
 
 
 def _with_class_columns(rows: Sequence[ScannerScore] | Sequence[Score], evaluation: Evaluation) -> str:

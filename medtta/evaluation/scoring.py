@@ -1,6 +1,6 @@
 """Each radiograph of a run against its label."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,11 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError
 from medtta.evaluation.measures import hd95, outline
 from medtta.imaging.dice import dice
-from medtta.imaging.turns import Turn
 from medtta.io.atomic import write_atomically
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.classes import ClassLabels
@@ -21,10 +19,11 @@ from medtta.io.labels.geometry import WrongSize
 from medtta.io.labels.matching import Matches, match_labels
 from medtta.io.labels.reading import Subject, better_flip, read_mask, read_numbers, read_region
 from medtta.report.outlines import as_script, mask_outline
-from medtta.store.approved import models_mask, models_own
-from medtta.store.journal import Record, all_records
-from medtta.store.layout import LABEL_OUTLINES, output_name
-from medtta.store.results import Result, Run, read_description
+from medtta.store.corrections import own_output
+from medtta.store.index import Index
+from medtta.store.layout import LABEL_OUTLINES, VIEW, view_name
+from medtta.store.records import Record
+from medtta.store.results import Result
 
 FAILURE_DICE = 0.85
 FAILURE_DICE_OF_KIND = {"lung": FAILURE_DICE, "heart": 0.8, "anatomy": 0.6, "unknown": 0.6, "finding": 0.3}
@@ -74,13 +73,10 @@ class Scored:
     """Of each class that is labelled."""
 
 
-def class_kinds(description: Mapping[str, Any]) -> dict[str, str]:
-    """Of a run's classes, in the order of their numbers. Format 2 noted only which are lung."""
-    kinds, lungs = description.get("class_kinds", {}), description.get("lung_classes", ())
-    return {
-        name: "lung" if int(number) in lungs else kinds.get(number) or kind_of(name).replace("lung", "anatomy")
-        for number, name in description.get("classes", {}).items()
-    }
+def class_kinds(index: Index) -> dict[str, str]:
+    """Of a run's classes, in the order of their numbers."""
+    kinds = index.fact("class_kinds")
+    return {name: kinds[number] for number, name in index.fact("classes", {}).items()}
 
 
 def class_labels(folder: Path, sop_uids: Mapping[str, str], kinds: Mapping[str, str]) -> ClassLabels:
@@ -88,14 +84,22 @@ def class_labels(folder: Path, sop_uids: Mapping[str, str], kinds: Mapping[str, 
     return ClassLabels(folder, sop_uids, list(kinds), lungs, findings)
 
 
-def score_run(run: Run, labels: Path, ignore: Path | None, in_full: bool = True) -> Scored:
-    """`in_full` adds distances, and keeps each label's outline in the run for its viewer."""
-    radiographs = [result for result in run.results if result.scanner]
-    uids, kinds = {result.file: result.sop_uid for result in radiographs}, class_kinds(read_description(run.path))
+def score_run(
+    index: Index,
+    results: Sequence[Result],
+    labels: Path,
+    ignore: Path | None,
+    *,
+    distances: bool = False,
+    outlines: bool = False,
+) -> Scored:
+    """The model's own masks, whatever people have done since. `outlines` keeps each label's for the viewer."""
+    radiographs = [result for result in results if result.scanner]
+    uids, kinds = {result.file: result.sop_uid for result in radiographs}, class_kinds(index)
     truths, ignores = class_labels(labels, uids, kinds), match_labels(ignore, uids) if ignore else Matches()
     wanted = [result for result in radiographs if result.status != "skipped" or result.file in truths.files]
     has_lungs = truths.has_lungs and bool(truths.shared.labels or not truths.files)
-    scorer = _Scorer(run.path, all_records(run.path), truths, ignores, kinds, has_lungs, in_full)
+    scorer = _Scorer(index, truths, ignores, kinds, has_lungs, distances, outlines)
     with quiet_pydicom(), ThreadPoolExecutor(THREADS) as threads:
         found = [item for items in threads.map(scorer.score, wanted) for item in items]
 
@@ -108,7 +112,7 @@ def score_run(run: Run, labels: Path, ignore: Path | None, in_full: bool = True)
         is_vague = {it: it.kind == "missing" and it.file not in truths.shared.missing for it in problems}
         first = min(problems, key=lambda it: (is_vague[it], it.detail.endswith("no radiograph")), default=None)
         why = f"; for one, {first.file}: {first.detail}" if first else ""
-        raise MedttaError(f"no radiograph of {run.path} has a usable label in {labels}{why}")
+        raise MedttaError(f"no radiograph of {index.run} has a usable label in {labels}{why}")
 
     # A finding that no label holds was not looked for, unless it has a folder, or is all that the model has.
     labelled = {name for score in scores for name in score.classes}.union(
@@ -123,13 +127,13 @@ def score_run(run: Run, labels: Path, ignore: Path | None, in_full: bool = True)
 
 @dataclass(frozen=True)
 class _Scorer:
-    run: Path
-    records: dict[str, Record]
+    index: Index
     truths: ClassLabels
     ignores: Matches
     kinds: dict[str, str]
     has_lungs: bool
-    in_full: bool
+    distances: bool
+    outlines: bool
 
     def score(self, result: Result) -> list[Score | LabelProblem]:
         file, shared, ignores = result.file, self.truths.shared, self.ignores
@@ -140,13 +144,12 @@ class _Scorer:
         score = Score(
             file, result.study_uid, result.scanner, result.status == "accepted", result.confidence or 0.0, 0.0
         )
-        if result.status in ("failed", "skipped"):
+        if not result.has_mask or (record := self.index.record(file)) is None:
             return [score]
-        record = self.records.get(file) or Record(result, "", {result.mask: ""})
-        if (mask_path := models_mask(self.run, record)) is None:
-            return [LabelProblem(file, "edited", "its mask was edited or taken out, so it is no longer the model's")]
+        if (mask_path := own_output(self.index.run, record, "masks")) is None:
+            return [LabelProblem(file, "edited", "the model's own mask is lost; `medtta adapt` makes it again")]
 
-        reading, truth = f"the mask {mask_path.name}", None
+        reading, truth = "its mask", None
         try:
             mask = read_mask(mask_path)
             subject = Subject(mask.shape, record.grid, result.sop_uid)
@@ -175,8 +178,8 @@ class _Scorer:
         ]
         ignored = _union(ignored, *hidden)
         score = replace(self._by_class(score, record, classes, mask, ignored), dice=_dice(mask, truth, ignored))
-        if self.in_full:
-            self._keep_outline(record, truth)
+        self._keep_outline(record, truth)
+        if self.distances:
             score = replace(score, **_distances(result, mask, truth, ignored))
         return [score, *problems]
 
@@ -188,14 +191,13 @@ class _Scorer:
         score = self._by_class(score, record, classes, mask, None)
         if not (figures := [*score.classes.values(), *(not it for it in score.false_alarms.values())]):
             return LabelProblem(score.file, "unreadable", f"its label holds none of: {', '.join(self.kinds)}")
-        if self.in_full:
-            self._keep_outline(record, np.logical_or.reduce(list(classes.values())))
+        self._keep_outline(record, np.logical_or.reduce(list(classes.values())))
         return replace(score, dice=fmean(figures))
 
     def _by_class(
         self, score: Score, record: Record, truths: dict[str, np.ndarray], mask: np.ndarray, ignored: np.ndarray | None
     ) -> Score:
-        if not (truths and record.result.labelmap and (path := models_own(self.run, record, record.result.labelmap))):
+        if not (truths and (path := own_output(self.index.run, record, "labelmaps"))):
             return score
         numbers = read_numbers(path)
         found = {name: numbers == number for number, name in enumerate(self.kinds, 1)}
@@ -222,8 +224,9 @@ class _Scorer:
         return self.kinds[name] not in ("lung", "heart")
 
     def _keep_outline(self, record: Record, truth: np.ndarray) -> None:
-        label = {"outlines": {"label": mask_outline((record.turn or Turn()).apply(truth), OUTLINE_SIDE)}}
-        write_atomically(self.run / output_name(LABEL_OUTLINES, record.result.file, "view"), as_script(label))
+        if self.outlines:
+            label = {"outlines": {"label": mask_outline(record.turn.apply(truth), OUTLINE_SIDE)}}
+            write_atomically(self.index.run / view_name(LABEL_OUTLINES, record.file, VIEW), as_script(label))
 
 
 def _unreadable(file: str, reading: str, error: MedttaError) -> LabelProblem:

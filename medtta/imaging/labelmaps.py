@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from medtta.anatomy.names import side_of
 from medtta.imaging.sides import full_size_sides, shared_out
 from medtta.imaging.turns import Turn
 
@@ -22,7 +23,7 @@ def with_other_lungs(
     """`masks`, with `lungs` in place of those whose index is in `lung_names`. Those `beside` give way to added lung."""
     old = [masks[index] for index in lung_names]
     added = lungs & ~np.logical_or.reduce(old)
-    rights = ["right" in name.casefold() for name in lung_names.values()]
+    rights = [side_of(name) == "right" for name in lung_names.values()]
     if sorted(rights) == [False, True]:  # The model may have missed a whole lung, so its own sides won't do.
         nearest = [turn.undo(side) for side in full_size_sides(turn.apply(lungs))][:: 1 if rights[0] else -1]
     else:

@@ -4,21 +4,23 @@ They are plain subprocesses because multiprocessing needs a main guard in the us
 Dask worker.
 """
 
+import atexit
 import contextlib
 import os
 import pickle
-import queue
 import signal
 import subprocess
 import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from medtta.errors import MedttaError, Unreadable
+from medtta.errors import FileProblem, MedttaError, Unreadable
 from medtta.io.limits import MAX_DECODE_SECONDS
 from medtta.io.radiograph import Radiograph, read_radiograph
 
@@ -29,27 +31,26 @@ _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHO
 
 
 class Decoders:
-    """Up to `count` child processes, started when first needed."""
+    """Decodes up to `count` files at a time."""
 
     def __init__(self, count: int) -> None:
         self.count = count
         self._threads, self._ahead = ThreadPoolExecutor(count), ThreadPoolExecutor(1)
-        self._idle: queue.SimpleQueue[subprocess.Popen] = queue.SimpleQueue()
         self._early: dict[Request, Future] = {}
 
     def start_on(self, requests: Iterable[Request]) -> None:
         """Decode these now, one after the other, in case they are read later."""
-        self._early |= {request: self._ahead.submit(self._read, request) for request in requests}
+        self._early |= {request: self._ahead.submit(_call, read_radiograph, *request) for request in requests}
 
     def stop_working_ahead(self) -> None:
         self._early = {request: future for request, future in self._early.items() if not future.cancel()}
 
-    def read(self, requests: Iterable[Request]) -> Iterator[Radiograph | MedttaError]:
+    def read(self, requests: Iterable[Request]) -> Iterator[Radiograph | FileProblem]:
         """Each radiograph or its error, in order, working a few files ahead."""
         pending: deque[Future] = deque()
         for request in requests:
             early = self._early.pop(request, None)
-            pending.append(early or self._threads.submit(self._read, request))
+            pending.append(early or self._threads.submit(_call, read_radiograph, *request))
             if len(pending) > max(self.count, _how_many_may_wait(min_side=request[1])):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
@@ -57,28 +58,47 @@ class Decoders:
     def close(self) -> None:
         for threads in (self._ahead, self._threads):
             threads.shutdown(cancel_futures=True)
-        while not self._idle.empty():
-            _stop(self._idle.get())
 
-    def _read(self, request: Request) -> Radiograph | MedttaError:
-        try:
-            child = self._idle.get_nowait()
-        except queue.Empty:
-            child = _start()
-        assert child.stdin and child.stdout
-        watchdog = threading.Timer(MAX_DECODE_SECONDS, child.kill)
-        watchdog.start()
-        try:
-            pickle.dump(request, child.stdin)
-            child.stdin.flush()
-            result: Radiograph | MedttaError = pickle.load(child.stdout)
-        except EOFError, OSError, pickle.UnpicklingError:
+
+def under_limits[T](function: Callable[..., T], *arguments: Any) -> T:
+    """One decoding. Paths must be absolute, since a child's working folder stays as it was."""
+    if isinstance(result := _call(function, *arguments), MedttaError):
+        raise result
+    return result
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What it returns in a child, or its `MedttaError`."""
+    request, idle = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL), _idle_children(os.getpid())
+    try:
+        while (child := idle.pop()).poll() is not None:
             _stop(child)
-            return Unreadable(f"the decoder crashed on this file, or took over {MAX_DECODE_SECONDS} s")
-        finally:
-            watchdog.cancel()
-        self._idle.put(child)
-        return result
+    except IndexError:
+        child = _start()
+    assert child.stdin and child.stdout
+    watchdog = threading.Timer(MAX_DECODE_SECONDS, child.kill)
+    watchdog.start()
+    try:
+        child.stdin.write(request)
+        child.stdin.flush()
+        result = pickle.load(child.stdout)
+    except BaseException as error:  # After Ctrl+C too, its answer would go to the next caller.
+        _stop(child)
+        if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+            raise
+        return Unreadable(f"the decoder crashed on this file, or took over {MAX_DECODE_SECONDS} s")
+    finally:
+        watchdog.cancel()
+    idle.append(child)
+    return result
+
+
+@cache
+def _idle_children(process: int) -> list[subprocess.Popen]:
+    """They last as long as the process, since each takes a third of a second to start. A fork gets its own."""
+    children: list[subprocess.Popen] = []
+    atexit.register(lambda: [_stop(child) for child in children if process == os.getpid()])
+    return children
 
 
 def _how_many_may_wait(min_side: int | None) -> int:
@@ -115,7 +135,8 @@ def _serve() -> None:
     with contextlib.suppress(EOFError):
         while True:
             try:
-                pickle.dump(read_radiograph(*pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
+                function, arguments = pickle.load(sys.stdin.buffer)
+                pickle.dump(function(*arguments), answers, pickle.HIGHEST_PROTOCOL)
             except MedttaError as error:
                 pickle.dump(error, answers)
             answers.flush()

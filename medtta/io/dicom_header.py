@@ -120,6 +120,11 @@ def other_view(dataset: Dataset) -> str:
     return "lateral view" if _LATERAL.match(position) or is_described_so else ""
 
 
+def is_mirrored(dataset: Dataset) -> bool:
+    """Its rows run towards the patient's right."""
+    return text(dataset, "PatientOrientation").startswith("R")
+
+
 def instance_uid(dataset: Dataset) -> str:
     return text(dataset, "SOPInstanceUID") or text(dataset.file_meta, "MediaStorageSOPInstanceUID")
 

@@ -22,12 +22,16 @@ LEAST_CONTRAST = 0.08
 """One that squeezes them into less of the grey scale is far too wide."""
 
 
-def displayed(dataset: Dataset, min_side: int | None, inverted: bool | None) -> np.ndarray:
-    """The picture from 0 (black) to 1, with its shorter side shrunk towards `min_side`."""
+def grey_values(dataset: Dataset, min_side: int | None) -> np.ndarray:
+    """As they are stored. JPEG 2000 may come smaller, towards `min_side`."""
+    shrink = 1 if _hides_pixels(dataset) else shrink_factor((dataset.Rows, dataset.Columns), min_side)
+    return _grey(stored_values(dataset, shrink), dataset)
+
+
+def displayed(values: np.ndarray, dataset: Dataset, min_side: int | None, inverted: bool | None) -> np.ndarray:
+    """The picture of these `grey_values` from 0 (black) to 1, with its shorter side shrunk towards `min_side`."""
     shape = dataset.Rows, dataset.Columns
-    has_hidden_pixels = "PixelPaddingValue" in dataset or "ShutterShape" in dataset
-    values = _grey(stored_values(dataset, 1 if has_hidden_pixels else shrink_factor(shape, min_side)), dataset)
-    hidden = _padding(dataset, values) | _shuttered(dataset) if has_hidden_pixels else None
+    hidden = _padding(dataset, values) | _shuttered(dataset) if _hides_pixels(dataset) else None
     exposed = values if hidden is None or hidden.all() else values[~hidden]
     low, high = _display_range(exposed, dataset)
     modality, sample = _modality(dataset, (low + high) / 2), sampled(exposed)
@@ -49,6 +53,10 @@ def displayed(dataset: Dataset, min_side: int | None, inverted: bool | None) -> 
         picture = shrunk(picture if hidden is None else picture * ~hidden, factor)
     picture = picture.astype(np.float32)
     return picture if values.shape == shape else recentred(picture, shape)
+
+
+def _hides_pixels(dataset: Dataset) -> bool:
+    return "PixelPaddingValue" in dataset or "ShutterShape" in dataset
 
 
 def _grey(values: np.ndarray, dataset: Dataset) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import IO
 
 from pydicom import Dataset
 
-from medtta.errors import MedttaError, NotRadiograph, Unreadable, one_line
+from medtta.errors import FileProblem, MedttaError, NotRadiograph, Unreadable, one_line
 from medtta.io import dicom_header
 from medtta.io.dicom_header import text
 from medtta.io.formats import Format, file_format
@@ -21,10 +21,13 @@ from medtta.io.grid import Grid, Spacing
 from medtta.io.names import is_named_as_label
 from medtta.io.pictures import open_picture
 from medtta.io.sources import open_source, size_and_time
+from medtta.io.text import digest
 from medtta.io.volumes import itk_grid, nifti_grid, nifti_spacing, open_itk, open_nifti
 from medtta.io.walk import walk, with_members
 
 MODEL_TAGS = ("Manufacturer", "ManufacturerModelName")
+PATIENT_GROUPS = 1000
+"""Enough to tell whether two files are of one patient, and too few to tell who that is."""
 _UID = re.compile(r"[0-9.]{1,128}")
 
 
@@ -34,19 +37,20 @@ class Entry:
 
     file: str
     format: Format | None = None
-    problem: MedttaError | None = None
+    problem: FileProblem | None = None
     """Why there is nothing to segment."""
     scanner: str = ""
     study_uid: str = ""
     sop_uid: str = ""
     other_view: str = ""
+    is_mirrored: bool = False
     spacing: Spacing | None = None
     grid: Grid = Grid()
     tags: dict[str, str] = field(default_factory=dict)
     has_dummy_device: bool = False
     """Its header says that de-identification replaced the device's tags."""
     patient: int | None = None
-    """Equal for one patient's files, within this process only. Never stored."""
+    """One of `PATIENT_GROUPS`, the same for all of a patient's files."""
     key: str = ""
     """A hash of some of the pixel data. It orders files whatever their names."""
     version: str = ""
@@ -54,9 +58,13 @@ class Entry:
 
 
 def take_inventory(
-    source: Path, tags: Sequence[str], leave_out: Callable[[Path], bool] = lambda _: False
+    source: Path,
+    tags: Sequence[str],
+    leave_out: Callable[[Path], bool] = lambda _: False,
+    read: Callable[[Path, str, Sequence[str]], Entry] | None = None,
 ) -> tuple[Path, list[Entry]]:
     """The folder that names are relative to, and an entry for each file, with `tags` read from DICOM headers."""
+    read = read or read_entry
     if not source.exists():
         raise MedttaError(f"the input {source} does not exist")
     source = source.absolute()
@@ -66,7 +74,7 @@ def take_inventory(
         else (source.parent, with_members(source.parent, source.name))
     )
     with quiet_pydicom():
-        entries = [Entry(name, problem=problem) if problem else read_entry(root, name, tags) for name, problem in found]
+        entries = [Entry(name, problem=problem) if problem else read(root, name, tags) for name, problem in found]
     return root.resolve(), sorted(entries, key=lambda entry: entry.file)
 
 
@@ -92,8 +100,8 @@ def read_entry(root: Path, name: str, tags: Sequence[str]) -> Entry:
                 file.seek(0)
             entry.key = _content_key(file, size)
         entry.version = f"{size}-{modified}-{entry.key}"
-    except MedttaError as problem:
-        entry.problem = type(problem)(str(problem))  # Without the traceback, which would keep the header alive.
+    except FileProblem as problem:
+        entry.problem = type(problem)(problem.reason)  # Without the traceback, which would keep the header alive.
     except Exception as error:  # Damaged files make the parsers raise every kind there is.
         if getattr(error, "errno", None) == errno.ELOOP:
             entry.problem = NotRadiograph("a link that leads back to itself")
@@ -106,7 +114,7 @@ def entry_of_dataset(dataset: Dataset, tags: Sequence[str]) -> Entry:
     entry = Entry("", "dicom")
     try:
         _read_header(entry, dicom_header.with_transfer_syntax(dataset), tags)
-    except MedttaError as problem:
+    except FileProblem as problem:
         entry.problem = problem
     return entry
 
@@ -118,7 +126,7 @@ def _kind_of(error: Exception) -> str:
 
 def _read_header(entry: Entry, dataset: Dataset, tags: Sequence[str]) -> None:
     identity = [text(dataset, keyword).casefold() for keyword in ("PatientID", "PatientName", "PatientBirthDate")]
-    entry.patient = hash(identity[0]) if identity[0] else None
+    entry.patient = 1 + int(digest(identity[0]), 16) % PATIENT_GROUPS if identity[0] else None
     entry.study_uid, entry.sop_uid = _uid(text(dataset, "StudyInstanceUID")), _uid(dicom_header.instance_uid(dataset))
     for keyword in tags:
         value = text(dataset, keyword)
@@ -126,7 +134,7 @@ def _read_header(entry: Entry, dataset: Dataset, tags: Sequence[str]) -> None:
             entry.tags[keyword] = value
     entry.has_dummy_device = dicom_header.device_tags_are_dummies(dataset)
     entry.other_view, entry.spacing = dicom_header.other_view(dataset), dicom_header.pixel_spacing(dataset)
-    entry.grid = dicom_header.itk_grid(dataset)
+    entry.grid, entry.is_mirrored = dicom_header.itk_grid(dataset), dicom_header.is_mirrored(dataset)
     dicom_header.check_radiograph(dataset)
 
 
@@ -145,11 +153,11 @@ def _uid(value: str) -> str:
 
 def _content_key(file: IO[bytes], size: int) -> str:
     start = file.tell() if file.tell() < size else 0
-    digest = hashlib.sha256()
+    key = hashlib.sha256()
     for quarter in (1, 2, 3):
         file.seek(start + (size - start) * quarter // 4)
-        digest.update(file.read(4096))
-    return digest.hexdigest()[:16]
+        key.update(file.read(4096))
+    return key.hexdigest()[:16]
 
 
 @contextmanager

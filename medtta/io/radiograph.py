@@ -1,6 +1,6 @@
 """One radiograph's pixels, from a file of any supported format, a Dataset or an array."""
 
-import copy
+import hashlib
 import io
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from pydicom import Dataset
 from medtta.errors import MedttaError, Unreadable, one_line
 from medtta.io.dicom_header import check_radiograph, read_dicom, with_transfer_syntax
 from medtta.io.formats import Format, file_format
-from medtta.io.grey import displayed
+from medtta.io.grey import displayed, grey_values
 from medtta.io.grey_range import own_range
 from medtta.io.limits import check_shape
 from medtta.io.pictures import picture_values
@@ -32,6 +32,8 @@ class Radiograph:
     """Rows and columns of the file's own pixel grid."""
     checksum: str = ""
     """Of the whole file."""
+    identity: str = ""
+    """A hash of its stored values, whatever the file's name and header."""
 
 
 def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | None = None) -> Radiograph:
@@ -52,10 +54,11 @@ def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | No
 
 
 def radiograph_of_dataset(dataset: Dataset, min_side: int | None, inverted: bool | None) -> Radiograph:
+    """Decoding may change the Dataset."""
     if "PixelData" not in dataset:
         raise Unreadable("the Dataset has no pixel data; was it read with stop_before_pixels?")
     with _decoding():
-        return _of_dataset(with_transfer_syntax(copy.deepcopy(dataset)), min_side, inverted)
+        return _of_dataset(with_transfer_syntax(dataset), min_side, inverted)
 
 
 def radiograph_of_array(array: Any, min_side: int | None, inverted: bool | None) -> Radiograph:
@@ -73,12 +76,21 @@ def radiograph_of_array(array: Any, min_side: int | None, inverted: bool | None)
 
 def _of_dataset(dataset: Dataset, min_side: int | None, inverted: bool | None) -> Radiograph:
     check_radiograph(dataset)
-    return Radiograph(255 * displayed(dataset, min_side, inverted), (dataset.Rows, dataset.Columns))
+    values = grey_values(dataset, min_side)
+    pixels = 255 * displayed(values, dataset, min_side, inverted)
+    return Radiograph(pixels, (dataset.Rows, dataset.Columns), identity=_identity(values))
 
 
 def _of_values(values: np.ndarray, kind: Format, min_side: int | None, inverted: bool | None) -> Radiograph:
     pixels = _scaled(values, kind, min_side)
-    return Radiograph(255 - pixels if inverted else pixels, values.shape)
+    return Radiograph(255 - pixels if inverted else pixels, values.shape, identity=_identity(values))
+
+
+def _identity(values: np.ndarray) -> str:
+    """A checksum of all the values and a hash of some take a fifth as long as a hash of all."""
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    whole = checksum(values.data.cast("B")).encode()
+    return hashlib.sha256(values[::8, ::8].tobytes() + whole).hexdigest()[:24]
 
 
 @contextmanager

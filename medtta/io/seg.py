@@ -15,7 +15,7 @@ from medtta import __version__
 from medtta.anatomy.names import names_lung
 from medtta.imaging.sides import full_size_sides
 from medtta.imaging.turns import Turn
-from medtta.io.dicom_header import instance_uid, numbers, read_dicom, sop_class, text
+from medtta.io.dicom_header import instance_uid, is_mirrored, numbers, read_dicom, sop_class, text
 from medtta.io.labels.seg import seg_segments
 from medtta.io.labels.values import Segment
 from medtta.io.seg_codes import describe_segment
@@ -58,8 +58,7 @@ def new_seg(
     """
     with open_source(radiograph) as file:
         header = read_dicom(file, pixels=False)
-    if turn is None:  # Rows that run towards the patient's right are a mirror image.
-        turn = Turn(flips=(-1,) if text(header, "PatientOrientation").startswith("R") else ())
+    turn = turn or Turn(flips=(-1,) if is_mirrored(header) else ())
     if not classes:
         right, left = map(turn.undo, full_size_sides(turn.apply(lungs)))
         classes = [("Right lung", True, right), ("Left lung", True, left)]

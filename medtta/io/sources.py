@@ -10,7 +10,7 @@ from typing import IO
 
 import imagecodecs
 
-from medtta.errors import MedttaError, NotRadiograph, Unreadable
+from medtta.errors import FileProblem, NotRadiograph, Unreadable
 from medtta.io.limits import check_bytes
 
 
@@ -40,7 +40,7 @@ def size_and_time(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def checksum(content: bytes) -> str:
+def checksum(content: bytes | memoryview) -> str:
     return f"{len(content)}-{imagecodecs.zlibng_crc32(content):08x}"
 
 
@@ -48,7 +48,7 @@ def is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and not path.name.startswith("._") and path.is_file()
 
 
-def list_archive(path: Path) -> Iterator[tuple[str, MedttaError | None]]:
+def list_archive(path: Path) -> Iterator[tuple[str, FileProblem | None]]:
     """Each member's name. One that could not be told from another, or that leads out, comes with the reason."""
     try:
         counts = Counter(name for name in _opened(path, path.stat().st_mtime_ns)[0].namelist() if name[-1:] != "/")

@@ -2,9 +2,7 @@
 
 import csv
 import io
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _NEEDS_GUARD = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
@@ -18,23 +16,10 @@ def table_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], header
     return content.getvalue()
 
 
-def read_table(path: Path) -> Iterator[dict[str, str]]:
-    """The rows as they were before `table_text` guarded them, without their empty cells."""
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        for row in csv.DictReader(file, restval=""):
-            yield {column: unguarded(column, cell) for column, cell in row.items() if column and cell}
-
-
 def guarded(column: str, value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 6)
     return _guard(column) + value if isinstance(value, str) and value.startswith(_NEEDS_GUARD) else value
-
-
-def unguarded(column: str, cell: str) -> str:
-    if column == "file":  # The bytes of a name that isn't UTF-8 were spelt out.
-        cell = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), cell)
-    return cell.removeprefix(_guard(column))
 
 
 def _guard(column: str) -> str:

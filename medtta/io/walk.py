@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from medtta.errors import MedttaError, NotRadiograph, Unreadable
+from medtta.errors import FileProblem, MedttaError, NotRadiograph, Unreadable
 from medtta.io.sources import is_archive, list_archive
 
 
-def walk(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Iterator[tuple[str, MedttaError | None]]:
+def walk(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Iterator[tuple[str, FileProblem | None]]:
     """Paths relative to `root`. A folder that can't be entered comes with the reason.
 
     Links are followed last and each folder is entered once, so files keep their real names and loops end.
@@ -40,7 +40,7 @@ def walk(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Ite
                 yield from with_members(root, name)
 
 
-def with_members(root: Path, name: str) -> Iterator[tuple[str, MedttaError | None]]:
+def with_members(root: Path, name: str) -> Iterator[tuple[str, FileProblem | None]]:
     """A file, or for a zip archive the files in it."""
     if name.lower().endswith(".zip") and is_archive(root / name):
         yield from ((f"{name}/{member}".removesuffix("/"), problem) for member, problem in list_archive(root / name))

@@ -76,8 +76,8 @@ def output_classes(
     elif nameless or (open_channels and not lungs):
         kinds |= _by_trial(network, sigmoid, open_channels, trial(), kinds)
         if nameless and "lung" not in kinds.values():
-            raise UnclearChannels(_classes(kinds | dict.fromkeys(nameless, "lung"), names, sigmoid, None))
-    return _classes(kinds, names, sigmoid, settings.findings)
+            raise UnclearChannels(classes_of_kinds(kinds | dict.fromkeys(nameless, "lung"), names, sigmoid, None))
+    return classes_of_kinds(kinds, names, sigmoid, settings.findings)
 
 
 def _unless_lung(kind: Kind) -> Kind:
@@ -96,8 +96,8 @@ def _background(network: Upright, names: Sequence[str], lungs: Sequence[int], si
     return 0 if may_be and network.first_logits[0, 0, 2, 2] > 0 else None
 
 
-def _classes(
-    kinds: dict[int, Kind], names: Sequence[str], sigmoid: bool, findings: Sequence[str] | None
+def classes_of_kinds(
+    kinds: dict[int, Kind], names: Sequence[str], sigmoid: bool, findings: Sequence[str] | None = None
 ) -> OutputClasses:
     structures: list[Structure] = []
     for number, (channel, kind) in enumerate(sorted(kinds.items()), 1):

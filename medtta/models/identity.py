@@ -21,7 +21,7 @@ _NOT_LUNG_ITSELF = re.compile("non.?lung|not.?lung|lesion|nodule|mass|tumou?r|op
 def weights_hash(network: nn.Module) -> str:
     """ITTA's f_w is left out: it changes no output, and a network that is built by hand lacks it."""
     weights = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("learned_loss.")}
-    return _hash(b"", weights)[:32]
+    return tensors_hash(weights)[:32]
 
 
 def model_hash(network: nn.Module, parts: Iterable[Any]) -> str:
@@ -40,12 +40,7 @@ def _mentions_lung(name: str) -> bool:
     return bool(re.search("lung|pulmo", name.casefold()) and not _NOT_LUNG_ITSELF.search(name.casefold()))
 
 
-def format_1_hash(network: nn.Module, kinds: list[str], min_side: int | None, transpose: bool, flips: tuple) -> str:
-    """What format 1 knew this model by. It left out the steps' arguments."""
-    return _hash(repr((kinds, min_side, transpose, flips)).encode(), network.state_dict())
-
-
-def _hash(start: bytes, weights: dict[str, Tensor]) -> str:
+def tensors_hash(weights: dict[str, Tensor], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
     for name, tensor in sorted(weights.items()):
         digest.update(name.encode() + tensor.detach().cpu().double().numpy().tobytes())

@@ -17,7 +17,7 @@ from medtta.models.bundle import Bundle, describe_channels, read_bundle
 from medtta.models.channels import Trial, output_classes
 from medtta.models.files import read_model_file
 from medtta.models.frozen import private_copy
-from medtta.models.identity import format_1_hash, hashed_classes, model_hash
+from medtta.models.identity import hashed_classes, model_hash
 from medtta.models.outputs import OutputClasses
 from medtta.models.preprocessing import PROBE_SHAPE, PROBE_SPACING, Preprocessing, Step
 from medtta.models.programs import limits_of
@@ -43,7 +43,6 @@ class Model:
     example: Tensor
     """A phantom, preprocessed."""
     hash: str
-    format_1_hash: str
     is_shipped: bool
     source: str | None
     """What loads it again; None for a module."""
@@ -81,9 +80,8 @@ def load_model(
     parts.append(hashed_classes(classes, settings.lung_channels))
     if not (bundle.definition or network.state_dict()):  # A frozen ScriptModule shows no weights.
         parts.append(upright.first_output.std().round(decimals=4))
-    old_hash = format_1_hash(network, steps.kinds, steps.min_side, steps.turn.transpose, steps.turn.flips)
-    name, hashes = Path(source).name if source else type(model).__name__, (model_hash(network, parts), old_hash)
-    return Model(name, upright, steps, classes, example, *hashes, source in SHIPPED, source, bundle)
+    name = Path(source).name if source else type(model).__name__
+    return Model(name, upright, steps, classes, example, model_hash(network, parts), source in SHIPPED, source, bundle)
 
 
 def model_notes(model: Model) -> list[str]:

@@ -11,6 +11,9 @@ from torch.nn import functional as F
 
 from medtta.models.structures import Structure, named
 
+LUNGS = Structure(0, "lung", "lung")
+"""The class of a model that has no other."""
+
 
 def plain(tensor: Tensor) -> Tensor:
     """Drop MONAI's metadata, which slows every operation."""
@@ -55,7 +58,7 @@ class OutputClasses:
 
     def needed(self, names: Sequence[str]) -> list[str]:
         """The classes that the setting `classes` names, as the model spells them. With none, all are needed."""
-        return [it.name for it in named(names, self.structures or [Structure(0, "lung", "lung")], "classes")]
+        return [it.name for it in named(names, self.structures or [LUNGS], "classes")]
 
     def as_softmax(self, logits: Tensor) -> Tensor:
         """Logits for a softmax over axis 1. Each sigmoid channel becomes a two-class image of its own."""

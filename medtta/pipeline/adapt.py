@@ -1,8 +1,8 @@
 """`medtta.adapt`: from a folder of radiographs to a run folder."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from medtta.store.state_folder import StateFolder
 if TYPE_CHECKING:
     from medtta.models.loading import ModelSource
     from medtta.models.preprocessing import Step
-    from medtta.pipeline.tasks import Task
+    from medtta.pipeline.lines import Executor
 
 USUAL_MIN_SIDE = 384
 """What a model of 256 px asks for. For any other, the early decoding goes unused."""
@@ -70,7 +70,7 @@ def adapt(
         from medtta.devices import choose_device
         from medtta.models.loading import SHIPPED, load_model
         from medtta.pipeline import cluster
-        from medtta.pipeline.local import one_thread_an_operation, run_locally
+        from medtta.pipeline.local import on_threads, one_thread_an_operation
         from medtta.pipeline.run import execute_run
         from medtta.pipeline.worker import Job, Worker, decoding
 
@@ -83,14 +83,13 @@ def adapt(
         client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
         decoders.stop_working_ahead()
 
-        def execute(tasks: Iterable[Task], job: Job, advance: Callable[[int], object]) -> None:
+        def executor(job: Job) -> AbstractContextManager[Executor]:
             if client:
-                cluster.run_on_cluster(tasks, client, job, load, loaded.hash, trust_model, advance)
-            else:
-                run_locally(tasks, Worker(job, loaded, reference, decoding(job, loaded, decoders)), advance)
+                return cluster.on_cluster(client, job, load, loaded.hash, trust_model)
+            return on_threads(Worker(job, loaded, reference, decoding(job, loaded, decoders)))
 
         return execute_run(
-            survey, out, loaded, reference, settings, execute, saved=saved, device=device, progress=progress
+            survey, out, loaded, reference, settings, executor, saved=saved, device=device, progress=progress
         )
 
 

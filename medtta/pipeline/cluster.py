@@ -1,10 +1,10 @@
-"""Running the same tasks on Dask distributed. Workers read the input and write the run folder themselves."""
+"""Running the same tasks on Dask distributed. Workers read the input, add objects to the run, and return records."""
 
 import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +18,8 @@ from medtta.errors import MedttaError, one_line
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
 from medtta.models.loading import Model
-from medtta.pipeline.tasks import Done, Task
+from medtta.pipeline.lines import Event
+from medtta.pipeline.tasks import Done, Line, Task
 from medtta.pipeline.worker import Job, Worker, decoding
 
 CONNECT_SECONDS = 10
@@ -60,35 +61,32 @@ def connected(address: str) -> Iterator[Any]:
         yield client
 
 
-def run_on_cluster(
-    tasks: Iterable[Task],
-    client: Any,
-    job: Job,
-    load: Callable[[], Model],
-    model_hash: str,
-    trusted: bool,
-    advance: Callable[[int], object],
-) -> None:
+class Cluster:
     """Dask gives a lost worker's tasks to another."""
+
+    may_lose_tasks = True
+
+    def __init__(self, client: Any, remote: Any) -> None:
+        self.client, self.remote = client, remote
+        self.finished, self.lines = queue.SimpleQueue[Any](), dict[Any, Line]()
+
+    def submit(self, task: Task, line: Line) -> None:
+        future = self.client.submit(_run, task, self.remote, key=f"medtta-{uuid.uuid4().hex}")
+        self.lines[future] = line
+        future.add_done_callback(self.finished.put)
+
+    def wait(self) -> list[Event]:
+        future = _next_finished(self.finished, self.client)
+        return [*future.result(), self.lines.pop(future)]
+
+
+@contextmanager
+def on_cluster(client: Any, job: Job, load: Callable[[], Model], model_hash: str, trusted: bool) -> Iterator[Cluster]:
     from distributed import KilledWorker
 
-    name, finished, pending = uuid.uuid4().hex, queue.SimpleQueue[Any](), set[Any]()
-
-    def submit(batch: Iterable[Task]) -> None:
-        for task in batch:
-            future = client.submit(_run, task, remote, key=f"medtta-{uuid.uuid4().hex}")
-            pending.add(future)
-            future.add_done_callback(finished.put)
-
+    name = uuid.uuid4().hex
     try:
-        remote = client.submit(Remote, name, job, load, model_hash, trusted, __version__, pure=False)
-        submit(tasks)
-        while pending:
-            future = _next_finished(finished, client)
-            pending.remove(future)
-            done = future.result()
-            advance(done.files)
-            submit(done.then)
+        yield Cluster(client, client.submit(Remote, name, job, load, model_hash, trusted, __version__, pure=False))
     except KilledWorker as error:
         raise MedttaError(f"workers kept dying ({one_line(error)}); {_GO_ON}") from None
     except Exception as error:  # A closed client raises several kinds, some of them plain Exception.
@@ -118,12 +116,12 @@ def _next_finished(finished: queue.SimpleQueue, client: Any) -> Any:
     raise MedttaError(f"the cluster has had no worker for {WORKER_WAIT_SECONDS} s; {_GO_ON}")
 
 
-def _run(task: Task, remote: Remote) -> Done:
+def _run(task: Task, remote: Remote) -> list[Done]:
     torch.set_num_threads(1)
     with _starting:
         if remote.name not in _workers:
             _workers[remote.name] = _start(remote)
-    return task(_workers[remote.name][0])
+    return list(task(_workers[remote.name][0]))
 
 
 def _start(remote: Remote) -> tuple[Worker, ExitStack]:

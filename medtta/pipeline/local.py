@@ -1,13 +1,15 @@
 """Running tasks on this machine."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+import queue
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
 
 from medtta.adaptation.methods import METHODS
-from medtta.pipeline.tasks import Done, Task
+from medtta.pipeline.lines import Event
+from medtta.pipeline.tasks import Line, Task
 from medtta.pipeline.worker import Worker
 
 
@@ -22,17 +24,35 @@ def one_thread_an_operation() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def run_locally(tasks: Iterable[Task], worker: Worker, advance: Callable[[int], object]) -> None:
-    worker.on_result = lambda: advance(1)
+class Threads:
+    may_lose_tasks = False
+
+    def __init__(self, worker: Worker, pool: ThreadPoolExecutor) -> None:
+        self.worker, self.pool, self.events = worker, pool, queue.SimpleQueue[Event]()
+
+    def submit(self, task: Task, line: Line) -> None:
+        self.pool.submit(self._run, task, line)
+
+    def wait(self) -> list[Event]:
+        return [self.events.get(), *(self.events.get() for _ in range(self.events.qsize()))]
+
+    def _run(self, task: Task, line: Line) -> None:
+        try:
+            for done in task(self.worker):
+                self.events.put(done)
+            self.events.put(line)
+        except BaseException as error:
+            self.events.put(error)
+
+
+@contextmanager
+def on_threads(worker: Worker) -> Iterator[Threads]:
     settings = worker.job.settings
     # A stream can't be divided. With one thread more than cores, three of them on two cores end together.
     count = settings.worker_count + METHODS[settings.method].online
-    with one_thread_an_operation(), ThreadPoolExecutor(count) as threads:
+    with one_thread_an_operation(), ThreadPoolExecutor(count) as pool:
         try:
-            pending: set[Future[Done]] = {threads.submit(task, worker) for task in tasks}
-            while pending:
-                finished, pending = wait(pending, return_when=FIRST_COMPLETED)
-                pending |= {threads.submit(task, worker) for future in finished for task in future.result().then}
+            yield Threads(worker, pool)
         finally:
             worker.stop.set()
-            threads.shutdown(cancel_futures=True)
+            pool.shutdown(cancel_futures=True)

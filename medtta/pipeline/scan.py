@@ -9,13 +9,15 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from medtta.errors import MedttaError, NotRadiograph
+from medtta.errors import MedttaError
 from medtta.io.inventory import Entry, take_inventory
 from medtta.io.scanners import Grouping, assign_scanners, tags_to_read
 from medtta.settings import Settings
 from medtta.store.folders import LOCK
-from medtta.store.journal import Journal
-from medtta.store.results import Result, Status
+from medtta.store.headers import Headers
+from medtta.store.layout import INDEX
+from medtta.store.records import left_out
+from medtta.store.results import Result
 from medtta.store.state_folder import StateFolder
 
 Config = str | Path | Mapping[str, Any] | Settings | None
@@ -28,6 +30,7 @@ class Survey:
     entries: list[Entry]
     grouping: Grouping
     seconds: float
+    headers: Headers | None = None
 
 
 @dataclass(frozen=True)
@@ -65,27 +68,29 @@ def scan(
 
 
 def take_survey(source: Path, settings: Settings, outputs: Sequence[Path] = ()) -> Survey:
-    """Each file with its scanner. `outputs`, and any other folder that medtta wrote, are not input."""
+    """Each file with its scanner. `outputs`, and any other folder that medtta wrote, are not input.
+
+    The first of `outputs` is the run's.
+    """
+    started, tags = time.perf_counter(), tags_to_read(settings.scanner_tags)
+    headers = Headers(outputs[0], tags) if outputs else None
 
     def is_output(folder: Path) -> bool:
-        return (
-            folder in outputs
-            or (folder / LOCK).exists()
-            or ((folder / "run.json").is_file() and (folder / "work").is_dir())
-        )
+        is_run = (folder / "run.json").is_file() and any((folder / it).exists() for it in (INDEX, "work"))
+        return folder in outputs or is_run or (folder / LOCK).exists()
 
     @cache
     def is_known(scanner: str) -> bool:
-        return any(Journal.of(it, scanner).folder.exists() or StateFolder(it).file(scanner).exists() for it in outputs)
+        is_saved = any(StateFolder(it).file(scanner).exists() for it in outputs)
+        return is_saved or bool(headers and scanner.casefold() in headers.scanners)
 
-    started = time.perf_counter()
-    root, entries = take_inventory(source, tags_to_read(settings.scanner_tags), is_output)
+    root, entries = take_inventory(source, tags, is_output, headers.read if headers else None)
     chosen, table = bool(settings.scanner_tags), settings.scanner_table
     grouping = assign_scanners(entries, root, tags_chosen=chosen, table=table, is_known=is_known)
     known = {name.casefold() for name in grouping.identified_by}
     absent = [name for name in settings.polarity if name.casefold() not in known]
     grouping.notes += [f"The polarity setting names {name!r}, which is no scanner of this input." for name in absent]
-    return Survey(root, entries, grouping, time.perf_counter() - started)
+    return Survey(root, entries, grouping, time.perf_counter() - started, headers)
 
 
 def survey_for_run(source: Path, settings: Settings, outputs: Sequence[Path], labels: Sequence[Path] = ()) -> Survey:
@@ -102,13 +107,3 @@ def survey_for_run(source: Path, settings: Settings, outputs: Sequence[Path], la
 def check_apart(folders: Sequence[Path], options: str) -> None:
     if any(inner.is_relative_to(outer) for inner, outer in permutations(folders, 2)):
         raise MedttaError(f"{options} must be folders of their own, with none inside another")
-
-
-def result_for(entry: Entry, status: Status, **columns: Any) -> Result:
-    down, across = entry.spacing or (None, None)
-    known = {"sop_uid": entry.sop_uid, "other_view": entry.other_view, "row_spacing": down, "column_spacing": across}
-    return Result(entry.file, entry.study_uid, entry.scanner, status, **known, **columns)  # type: ignore[arg-type]
-
-
-def left_out(entry: Entry, problem: MedttaError) -> Result:
-    return result_for(entry, "skipped" if isinstance(problem, NotRadiograph) else "failed", reason=str(problem))

@@ -11,9 +11,10 @@ import numpy as np
 from pydicom import Dataset
 
 from medtta.anatomy.reference import load_reference
-from medtta.engine.engine import Snapshot
 from medtta.engine.masks import Masks
+from medtta.engine.runner import Snapshot
 from medtta.errors import MedttaError
+from medtta.io.decoders import under_limits
 from medtta.io.inventory import Entry, entry_of_dataset, quiet_pydicom, read_entry
 from medtta.io.radiograph import Radiograph, radiograph_of_array, radiograph_of_dataset, read_radiograph
 from medtta.io.scanners import UNKNOWN, assign_scanners, tags_to_read
@@ -21,8 +22,9 @@ from medtta.models.loading import SHIPPED, ModelSource, load_model
 from medtta.models.preprocessing import Step
 from medtta.pipeline.scan import Config
 from medtta.pipeline.segmenter import Segmenter, class_results
-from medtta.pipeline.thresholds import strictest_threshold
+from medtta.reasons import in_english, main_code
 from medtta.settings import AutoSettings, Settings
+from medtta.store.calibration import strictest_threshold
 from medtta.store.results import ClassResult
 from medtta.store.state_file import read_tensors
 from medtta.store.state_folder import StateFolder, existing_state
@@ -52,6 +54,7 @@ class Segmented:
     """Whether `state` knew this scanner."""
     by_class: dict[str, ClassResult]
     """Each class's confidence, reason and expected Dice, by its name."""
+    reason_code: str
 
 
 def segment(
@@ -94,25 +97,35 @@ def segment(
     with _one_at_a_time, quiet_pydicom():
         segmenter = _segmenter(model, preprocessing, trust_model, key, device, _version(model))
         entry, pixels = _read(radiograph, scanner, segmenter, saved)
-        case, engine = segmenter.case(entry, pixels), segmenter.engine
+        case, runner = segmenter.case(entry, pixels), segmenter.runner
         if saved:
             saved.check(segmenter.model, settings.method)
         state_file = saved.file(entry.scanner) if saved and saved.fits(segmenter.model) else None
-        if used_state := bool(state_file and state_file.exists()):
-            engine.load(Snapshot.from_stored(read_tensors(state_file)))  # type: ignore[arg-type]
-        else:
-            engine.load(Snapshot())
-        if not used_state or engine.adapter.lacks_fit:
-            engine.learn([case])
-        (made,) = engine.segment([case], strictest_threshold(settings, stored.get("calibration")))
+        used_state = bool(state_file and state_file.exists())
+        runner.load(Snapshot.from_stored(read_tensors(state_file) if state_file and used_state else {}))
+        if not used_state or runner.adapter.lacks_fit:
+            runner.learn([case])
+        (made,) = runner.segment([case], strictest_threshold(settings, saved))
     if isinstance(made, MedttaError):
         raise made
-    masks, verdict = Masks(made, segmenter.model.structures, pixels.shape, case.correction.turn), made.verdict
-    labelmap = masks.labelmap if masks.structures else None
-    numbered = {number: it.name for number, it in enumerate(masks.structures, 1)}
-    stated = verdict.accepted, verdict.confidence, verdict.reason, made.note(case)
-    by_class = class_results(made) if masks.structures else {}
-    return Segmented(masks.mask, *stated, masks.uncertain, labelmap, numbered, entry.scanner, used_state, by_class)
+    masks, verdict = (
+        Masks(made.after.layers, segmenter.model.structures, pixels.shape, case.correction.turn),
+        made.after.verdict,
+    )
+    return Segmented(
+        masks.mask,
+        verdict.accepted,
+        verdict.confidence,
+        in_english(verdict.reasons),
+        made.note(case),
+        masks.uncertain,
+        masks.labelmap if masks.structures else None,
+        {number: it.name for number, it in enumerate(masks.structures, 1)},
+        entry.scanner,
+        used_state,
+        class_results(made) if masks.structures else {},
+        main_code(verdict.reasons),
+    )
 
 
 @lru_cache(MODELS_KEPT)
@@ -153,5 +166,7 @@ def _read(
         raise MedttaError(f"{saved.path} has no scanner {scanner!r}; `medtta state list` shows their names")
     how = segmenter.model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
     if isinstance(source, str | Path):
-        return entry, read_radiograph(root / entry.file, *how)
-    return entry, (radiograph_of_dataset if isinstance(source, Dataset) else radiograph_of_array)(source, *how)
+        return entry, under_limits(read_radiograph, root / entry.file, *how)
+    if isinstance(source, Dataset):
+        return entry, under_limits(radiograph_of_dataset, source, *how)
+    return entry, radiograph_of_array(source, *how)

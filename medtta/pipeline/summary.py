@@ -1,79 +1,129 @@
-"""What a run says of each scanner."""
+"""What a run says of each scanner, and of itself."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from datetime import date
-from pathlib import Path
+from functools import cache
 from statistics import fmean, median
+from typing import Any
 
 from medtta.pipeline.drift import drift_warnings
+from medtta.reasons import UNDER_THRESHOLD
+from medtta.report.publish import write_tables
+from medtta.store.database import as_text
+from medtta.store.edits import BY_HAND
 from medtta.store.history import History
-from medtta.store.journal import Journal, Record
-from medtta.store.results import ClassResult, Result, ScannerSummary, count_statuses
-from medtta.store.state_file import ScannerState, read_description
+from medtta.store.index import Index
+from medtta.store.records import Scanner
+from medtta.store.results import ClassResult, Result, Run, ScannerSummary, count_statuses
+from medtta.store.scanner_states import save_state
+from medtta.store.state_folder import StateFolder
 
 MOSTLY_ABSTAINED = 0.3
 COMMONEST = 3
 
 
-def history_of(scanner: str, records: Iterable[Record], run: Path) -> History:
-    """What its state knew before this run, and then the run's frontal chests. Those of one batch go by their pixels."""
-    state = _state(scanner, run)
-    new = (it for it in records if it.result.confidence and it.time > state.progress.get("since", 0))
-    chests = sorted(new, key=lambda it: (it.time, it.checksum))
-    days = [
-        (str(date.fromtimestamp(it.time)), it.result.confidence or 0, it.result.status == "abstained") for it in chests
-    ]
-    by_class = _by_class([it.result for it in chests])
-    return state.history.extended(days).with_classes(
-        {name: [it.confidence or 0 for it in found] for name, found in by_class.items()}
-    )
-
-
-def summarise(
-    scanner: str,
-    identified_by: dict[str, str],
+def write_summary(
+    index: Index,
     results: Sequence[Result],
-    run: Path,
-    threshold: float,
-    history: History,
+    thresholds: Mapping[str, float],
+    saved: StateFolder | None,
+    notes: list[str],
+    **facts: Any,
+) -> Run:
+    """Summarise each scanner of `thresholds`, save its state, and write the tables with these further `facts`."""
+    by_scanner, summaries = defaultdict(list), []
+    for result in results:
+        by_scanner[result.scanner].append(result)
+    arrivals = _arrivals(index, results)
+    for name, threshold in thresholds.items():
+        if scanner := index.scanner(name):
+            history = _history(scanner, arrivals[name])
+            summaries.append(_summary(index, name, scanner, by_scanner[name], threshold, history))
+            notes = notes + (save_state(index, name, history, saved) if saved else [])
+    summaries.sort(key=lambda it: (it.expected_dice_after or it.confidence or 2, it.scanner))  # Worst first
+    with index.lock:
+        notes = notes + _decision_notes(index)
+        index.note(finished=True, scanners=[asdict(it) for it in summaries], notes=notes, **facts)
+        write_tables(index)
+    return index.as_run(results)
+
+
+def _arrivals(index: Index, results: Iterable[Result]) -> dict[str, list[tuple[float, Result]]]:
+    """Each scanner's frontal chests, with their times. Those of one batch go by their content."""
+    chests, found = {it.file: it for it in results if it.is_chest}, defaultdict(list)
+    for file, time in index.stream("SELECT file, time FROM results WHERE NOT is_removed ORDER BY time, checksum"):
+        if chest := chests.get(as_text(file)):
+            found[chest.scanner].append((time, chest))
+    return found
+
+
+def _history(scanner: Scanner, arrivals: Sequence[tuple[float, Result]]) -> History:
+    """What its state knew before this run, and then the run's own."""
+    new, day = [it for it in arrivals if it[0] > scanner.since], cache(lambda time: str(date.fromtimestamp(time)))
+    days = [(day(time), it.confidence or 0, it.status == "abstained") for time, it in new]
+    by_class = {name: [it.confidence or 0 for it in found] for name, found in _by_class(it for _, it in new).items()}
+    return scanner.state.history.extended(days).with_classes(by_class)
+
+
+def _summary(
+    index: Index, name: str, scanner: Scanner, results: Sequence[Result], threshold: float, history: History
 ) -> ScannerSummary:
     """Pictures that are no frontal chest are counted, but say nothing of how well the scanner is segmented."""
-    state = _state(scanner, run)
-    chests = [result for result in results if result.confidence]
+    chests = [result for result in results if result.is_chest]
     flagged = [result for result in chests if result.status == "abstained"]
     confidence = _mean([result.confidence for result in chests])
-    expected = _mean([result.expected_dice_after for result in chests])
-    by_class = _by_class(chests)
+    expected, by_class = _mean([result.expected_dice_after for result in chests]), _by_class(chests)
     usual = (
         median(it.confidence or 0 for it in chests) if by_class else expected
-    )  # Neither follows a few that are cut off.
-    # A reason's figures differ from picture to picture.
-    reasons = Counter(part for it in flagged for part in it.reason.split("; ") if not re.search(r"\d\.\d", part))
+    )  # Neither follows a few cut-off films.
 
     warnings = []
-    if confidence is None and any(result.status == "abstained" for result in results):
+    if not chests and any(it.has_mask or it.reason_code == "other_view" for it in results):
         warnings.append("None of its pictures looks like a frontal chest.")
     if confidence is not None and (len(flagged) > MOSTLY_ABSTAINED * len(chests) or (usual or confidence) < threshold):
         warnings.append(f"Confidence is low as a whole: {len(flagged)} of {len(chests)} chests were abstained on.")
-    warnings += drift_warnings(history)
     return ScannerSummary(
-        scanner,
-        identified_by,
+        name,
+        scanner.identified_by,
         count_statuses(results),
         confidence,
-        state.adapted,
-        state.account,
-        warnings,
+        scanner.state.adapted,
+        scanner.state.account,
+        warnings + drift_warnings(history),
         threshold=threshold,
         expected_dice_before=_mean([result.expected_dice_before for result in chests]),
         expected_dice_after=expected,
         flagged_share=len(flagged) / len(chests) if chests else None,
-        reasons=dict(reasons.most_common(COMMONEST)),
+        reasons=_commonest_reasons(index, flagged),
         days=history.days,
         classes={name: _class_figures(found, threshold) for name, found in by_class.items()},
     )
+
+
+def _commonest_reasons(index: Index, flagged: Iterable[Result]) -> dict[str, int]:
+    """Without the figures, which differ from picture to picture."""
+    counts = Counter[str]()
+    for record in filter(None, (index.record(it.file) for it in flagged)):
+        counts.update(dict.fromkeys((str(it) for it in record.verdict.reasons if it.code not in UNDER_THRESHOLD), 1))
+    return dict(counts.most_common(COMMONEST))
+
+
+def _decision_notes(index: Index) -> list[str]:
+    decided = "SELECT DISTINCT results.file FROM decisions JOIN results ON {} WHERE NOT is_removed"
+    links = "results.file = decisions.file", "results.picture = decisions.picture"
+    files = {file for link in links for file in index.column(decided.format(link))}
+    approvals = [index.approval(record) for record in map(index.record, files) if record]
+    counts = {
+        "Decisions that have lapsed, since their radiographs or masks have changed": sum(
+            bool(it.lapsed) for it in approvals
+        ),
+        "Masks that a person edited, moved or took out, which count as decisions and are in reviews.csv": sum(
+            bool(it.decision and it.decision.reviewer == BY_HAND) for it in approvals
+        ),
+    }
+    return [f"{what}: {count}." for what, count in counts.items() if count]
 
 
 def _by_class(chests: Iterable[Result]) -> dict[str, list[ClassResult]]:
@@ -89,17 +139,6 @@ def _class_figures(found: Sequence[ClassResult], threshold: float) -> dict[str, 
     return means | {"flagged_share": fmean((it.confidence or 0) < threshold for it in found)}
 
 
-def worst_first(summaries: Iterable[ScannerSummary]) -> list[ScannerSummary]:
-    """Those without chests come last."""
-    return sorted(summaries, key=lambda it: (it.expected_dice_after or it.confidence or 2, it.scanner))
-
-
-def _state(scanner: str, run: Path) -> ScannerState:
-    path = Journal.of(run, scanner).state_file
-    return read_description(path) if path.exists() else ScannerState(scanner)
-
-
 def _mean(values: Sequence[float | None]) -> float | None:
-    """Rows of format 1 have no expected Dice."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

@@ -1,150 +1,174 @@
-"""The units of work. Each serves one scanner, and is safe to run again after being cut off."""
+"""The units of work. Each serves one scanner, changes nothing but adding objects, and so can be run again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import batched
 
-from medtta.adaptation.base import SAMPLE
+from medtta.adaptation.base import SAMPLE, Outcome
 from medtta.adaptation.methods import METHODS
-from medtta.engine.engine import Engine, Snapshot
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
 from medtta.pipeline.worker import Opened, Read, Worker
 from medtta.settings import Settings
-from medtta.store.journal import Journal, Record
-from medtta.store.state_file import ScannerState, read_description, read_tensors, write_state
+from medtta.store.index import Index
+from medtta.store.records import Record, Scanner
+from medtta.store.scanner_states import add_tensors
+from medtta.store.views import sync_views
 
-CHUNK = 16
+CHUNK, STREAM_CHUNK = 16, 64
 CANDIDATES = 4 * SAMPLE
 """How many files are opened, at most, in search of a scanner's sample."""
 
 
 @dataclass(frozen=True)
+class Learned:
+    scanner: str
+    outcome: Outcome
+    tensors: str = ""
+    sample: str = ""
+
+
+@dataclass(frozen=True)
 class Done:
-    files: int
-    then: Sequence[Task] = ()
-    """Tasks that had to wait for this one."""
+    """What a task hands back. The two are recorded as one, so a kill never parts a state from its results."""
+
+    record: Record | None = None
+    learned: Learned | None = None
 
 
-Task = Callable[[Worker], Done]
+Task = Callable[[Worker], Iterator[Done]]
+Line = Iterator[list[Task]]
+"""One scanner's tasks, in rounds. Each round is asked for once the one before is recorded."""
 
 
-def plan(entries: Iterable[Entry], done: Collection[str], settings: Settings) -> Iterator[Task]:
-    """The first tasks, largest scanner first. Files go in an order that follows from their pixels, not their names."""
+@contextmanager
+def recording(index: Index, done: Sequence[Done]) -> Iterator[None]:
+    """In one transaction with whatever the caller adds. Only the process that has claimed the run does this."""
+    with index.lock:
+        outdated = set[str]()
+        with index.transaction():
+            for it in done:
+                if it.record:
+                    index.put(it.record)
+                if it.learned and (scanner := index.scanner(it.learned.scanner)):
+                    index.put_scanner(_after(scanner, it.learned))
+                    outdated = (outdated | {scanner.tensors}) - {it.learned.tensors, ""}
+            yield
+        for name in outdated:
+            (index.run / name).unlink(missing_ok=True)
+        sync_views(index)
+
+
+def _after(scanner: Scanner, learned: Learned) -> Scanner:
+    """Episodes keep no tensors. Of their outcomes, one that adapted is the one to tell."""
+    is_told = learned.tensors or learned.outcome.adapted or not scanner.state.adapted
+    state = replace(scanner.state, **asdict(learned.outcome)) if is_told else scanner.state
+    return replace(scanner, state=state, tensors=learned.tensors, sample=learned.sample or scanner.sample)
+
+
+def plan(
+    index: Index,
+    entries: Iterable[Entry],
+    todo: Collection[str],
+    repeats: Collection[tuple[str, str]],
+    settings: Settings,
+) -> Iterator[Line]:
+    """Largest scanner first. Files go in an order that follows from their pixels, not their names."""
     scanners: dict[str, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: (entry.key, entry.file)):
+    for entry in sorted(entries, key=lambda entry: (entry.key, entry.file)) if todo else ():
         scanners[entry.scanner].append(entry)
-    for files in sorted(scanners.values(), key=len, reverse=True):
-        if not (todo := [entry for entry in files if entry.file not in done]):
+    for name, files in sorted(scanners.items(), key=lambda it: -len(it[1])):
+        if not (left := [entry for entry in files if entry.file in todo]):
             continue
         if settings.episode in ("image", "study"):
-            episodes: dict[Hashable, list[Entry]] = defaultdict(list)
-            for entry in files:
-                episodes[episode_of(settings.episode, entry.study_uid)].append(entry)
-            for episode in episodes.values():
-                if wanted := {entry.file for entry in episode if entry.file not in done}:
-                    yield partial(run_episode, episode, wanted)
+            yield _episodes(files, todo, settings)
         elif METHODS[settings.method].online:
-            yield partial(run_stream, todo)
+            yield _stream(index, left, {key for scanner, key in repeats if scanner == name.casefold()})
         else:
-            yield partial(fit_scanner, digest("".join(entry.key for entry in files)), todo)
+            yield _fit_then_apply(index, left, digest("".join(entry.key for entry in files)))
 
 
-def fit_scanner(input_digest: str, todo: Sequence[Entry], worker: Worker) -> Done:
-    """Fit on a sample of the new files, then finish the first that were decoded for it. Memory allows no more.
-
-    The state notes `input_digest`, of all the scanner's files, so that a resumed run doesn't fit a second time.
-    """
-    engine, journal, opened = worker.engine, _journal(worker, todo), list[Read]()
-    state = load_state(engine, journal)
-    if engine.wants_sample and state.progress.get("sample") != input_digest:
-        sample, candidates, tried = Sample(), todo[:CANDIDATES], 0
-        while sample.lacking and tried < len(candidates):
-            for item in worker.read(candidates[tried : tried + sample.lacking]):
-                tried += 1
-                if len(opened) < SAMPLE:
-                    opened.append(item)
-                if isinstance(item, Opened) and engine.may_learn_from(item.case):
-                    sample.offer(item.case, rank=item.entry.key)
-        engine.fit(sample.cases)
-    save_state(engine, journal, state, sample=input_digest)
-
-    chunks = [partial(apply_chunk, todo[start : start + CHUNK]) for start in range(len(opened), len(todo), CHUNK)]
-    return Done(_record(worker, journal, worker.finish(opened)), chunks)
+def _fit_then_apply(index: Index, todo: list[Entry], sample: str) -> Line:
+    """`sample` stands for all of the scanner's files, so that a resumed run doesn't fit a second time."""
+    if (scanner := _scanner(index, todo)).sample != sample:
+        yield [partial(fit_scanner, scanner.tensors, sample, todo[:CANDIDATES])]
+    left = [entry for entry in todo[:SAMPLE] if not index.record(entry.file)] + todo[SAMPLE:]
+    tensors = _scanner(index, todo).tensors
+    yield [partial(apply_chunk, tensors, chunk) for chunk in batched(left, CHUNK, strict=False)]
 
 
-def apply_chunk(entries: Sequence[Entry], worker: Worker) -> Done:
-    journal = _journal(worker, entries)
-    load_state(worker.engine, journal)
-    return Done(_record(worker, journal, worker.finish(worker.read(entries))))
+def _stream(index: Index, todo: list[Entry], repeats: set[str]) -> Line:
+    for chunk in batched(todo, STREAM_CHUNK, strict=False):
+        yield [partial(run_stream, _scanner(index, todo).tensors, chunk, repeats & {entry.key for entry in chunk})]
 
 
-def run_stream(todo: Sequence[Entry], worker: Worker) -> Done:
-    """An online method: learn from each picture, then segment it. The state is saved with each picture's record."""
-    engine, journal = worker.engine, _journal(worker, todo)
-    state = load_state(engine, journal)
-    earlier = list(journal.records())  # More than was planned for, if this task is being run again.
-    finished = {record.result.file for record in earlier}
-    learned = {record.learned for record in earlier}.union(state.progress.get("learned", ())) - {0}
-    engine.seen = dict.fromkeys(learned - engine.seen.keys()) | engine.seen  # A state keeps only the latest.
-
-    def records() -> Iterator[Record]:
-        yield from journal.carried_by_state()  # A lost worker may not have appended it, and the next state drops it.
-        for item in worker.read([entry for entry in todo if entry.file not in finished]):
-            used = engine.learn([item.case] if isinstance(item, Opened) else [])
-            (record,) = worker.finish([item])
-            if used:
-                record = replace(record, learned=used[0].fingerprint)
-                save_state(engine, journal, state, durable=False, record=asdict(record))
-            yield record
-
-    _record(worker, journal, records())
-    return Done(len(todo))
+def _episodes(files: list[Entry], todo: Collection[str], settings: Settings) -> Line:
+    episodes: dict[Hashable, list[Entry]] = defaultdict(list)
+    for entry in files:
+        episodes[episode_of(settings.episode, entry.study_uid)].append(entry)
+    wanted = ((episode, {entry.file for entry in episode if entry.file in todo}) for episode in episodes.values())
+    yield [partial(run_episode, episode, files) for episode, files in wanted if files]
 
 
-def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worker) -> Done:
+def _scanner(index: Index, entries: Sequence[Entry]) -> Scanner:
+    scanner = index.scanner(entries[0].scanner)
+    assert scanner
+    return scanner
+
+
+def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], worker: Worker) -> Iterator[Done]:
+    """Fit on a sample of the new files, then finish the first that were decoded for it. Memory allows no more."""
+    runner, sample, opened, tried = worker.load(tensors), Sample(), list[Read](), 0
+    while runner.wants_sample and sample.lacking and tried < len(candidates):
+        for item in worker.read(candidates[tried : tried + sample.lacking]):
+            tried += 1
+            if len(opened) < SAMPLE:
+                opened.append(item)
+            if isinstance(item, Opened) and runner.may_learn_from(item.case):
+                sample.offer(item.case, rank=item.entry.key)
+    runner.fit(sample.cases)
+    yield Done(learned=replace(_learned(worker, candidates[0].scanner), sample=sample_digest))
+    yield from map(Done, worker.finish(opened))
+
+
+def apply_chunk(tensors: str, entries: Sequence[Entry], worker: Worker) -> Iterator[Done]:
+    worker.load(tensors)
+    yield from map(Done, worker.finish(worker.read(entries)))
+
+
+def run_stream(tensors: str, entries: Sequence[Entry], repeats: Collection[str], worker: Worker) -> Iterator[Done]:
+    """`repeats` are the keys of pictures that were learned from too long ago for the state to know them."""
+    worker.load(tensors)
+    for entry, item in zip(entries, worker.read(entries), strict=True):
+        yield learn_and_finish(worker, item, may_learn=entry.key not in repeats)
+
+
+def learn_and_finish(worker: Worker, item: Read, may_learn: bool = True) -> Done:
+    """One picture as it arrives, with its scanner's state loaded."""
+    has_learned = isinstance(item, Opened) and may_learn and worker.runner.learn([item.case])
+    (record,) = worker.finish([item])
+    return Done(record, _learned(worker, record.result.scanner) if has_learned else None)
+
+
+def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worker) -> Iterator[Done]:
     """From the source model, through one image or one study. Its finished files are learned from again."""
-    engine, journal = worker.engine, _journal(worker, episode)
-    engine.load(Snapshot())
-    items = list(worker.read(episode))
-    if engine.wants_sample:
-        engine.fit(item.case for item in items if isinstance(item, Opened))
-
-    def records() -> Iterator[Record]:
-        for entry, item in zip(episode, items, strict=True):
-            engine.learn([item.case] if isinstance(item, Opened) else [])
-            yield from worker.finish([item] if entry.file in wanted else [])
-        outcome = engine.outcome()
-        if outcome.adapted or not read_description(journal.state_file).adapted:
-            account = f"Reset for each {worker.job.settings.episode}. In one of them: {outcome.account}"
-            state = ScannerState(episode[0].scanner, adapted=outcome.adapted, account=account)
-            write_state(journal.state_file, state, {}, durable=False)
-
-    return Done(_record(worker, journal, records()))
+    runner, items = worker.load(""), list(worker.read(episode))
+    if runner.wants_sample:
+        runner.fit(item.case for item in items if isinstance(item, Opened))
+    for entry, item in zip(episode, items, strict=True):
+        runner.learn([item.case] if isinstance(item, Opened) else [])
+        outcome = runner.outcome()
+        told = Outcome(
+            outcome.adapted, f"Reset for each {worker.job.settings.episode}. In one of them: {outcome.account}"
+        )
+        for record in worker.finish([item] if entry.file in wanted else []):
+            yield Done(record, Learned(entry.scanner, told))
 
 
-def _journal(worker: Worker, entries: Sequence[Entry]) -> Journal:
-    return Journal.of(worker.job.run, entries[0].scanner)
-
-
-def _record(worker: Worker, journal: Journal, records: Iterable[Record]) -> int:
-    count = 0
-    with journal.appending() as append:
-        for record in records:
-            append(record)
-            worker.on_result()
-            count += 1
-    return count
-
-
-def load_state(engine: Engine, journal: Journal) -> ScannerState:
-    engine.load(Snapshot.from_stored(read_tensors(journal.state_file)))
-    return read_description(journal.state_file)
-
-
-def save_state(engine: Engine, journal: Journal, state: ScannerState, *, durable: bool = True, **progress: Any) -> None:
-    state = replace(state, progress=state.progress | progress, **asdict(engine.outcome()))
-    write_state(journal.state_file, state, engine.snapshot().stored(), durable=durable)
+def _learned(worker: Worker, scanner: str) -> Learned:
+    tensors = add_tensors(worker.job.run, scanner, worker.runner.snapshot().stored())
+    return Learned(scanner, worker.runner.outcome(), tensors)

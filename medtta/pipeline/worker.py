@@ -1,33 +1,31 @@
 """What one process needs to turn files into results: the model, decoders, and the steps for one radiograph."""
 
-import errno
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from medtta.abstention.trust import Rule
 from medtta.anatomy.reference import Reference
 from medtta.engine.case import Case
-from medtta.engine.engine import Segmentation
 from medtta.engine.masks import Masks
-from medtta.errors import MedttaError, Unreadable
-from medtta.imaging.turns import Turn
+from medtta.engine.runner import Runner, Segmentation, Snapshot
+from medtta.errors import FileProblem, Unreadable
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
 from medtta.io.radiograph import Radiograph
 from medtta.models.loading import Model
-from medtta.pipeline.outputs import Outputs
-from medtta.pipeline.scan import left_out, result_for
+from medtta.pipeline.outputs import encoded
 from medtta.pipeline.segmenter import Segmenter, class_results
+from medtta.reasons import because
 from medtta.settings import Settings
-from medtta.store.journal import Record
-from medtta.store.own_files import set_aside_counterpart, write_own
+from medtta.store.layout import suffix_of
+from medtta.store.objects import add_object
+from medtta.store.records import Record, left_out, result_for
+from medtta.store.scanner_states import tensors_of
 
 GPU_BATCH = 16
-# Windows reports a path that is too long as missing, and a name that it forbids as invalid.
-_ONE_FILES_FAULT = (errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOENT, errno.EINVAL)
 
 
 @dataclass(frozen=True)
@@ -41,20 +39,23 @@ class Job:
     device: str | None
     time: float = 0.0
     """When a folder run was started. Its radiographs count as one batch."""
+    is_durable: bool = False
+    """Each output is on disk before it is recorded, since its film may not be there to make it again."""
 
 
 @dataclass(frozen=True)
 class Opened:
-    """A file that is ready for the engine."""
+    """A file that is ready for the runner."""
 
     entry: Entry
     shape: tuple[int, int]
     """Of the file's own pixel grid."""
     checksum: str
+    identity: str
     case: Case
 
 
-Decode = Callable[[Sequence[Entry]], Iterable[Radiograph | MedttaError]]
+Decode = Callable[[Sequence[Entry]], Iterable[Radiograph | FileProblem]]
 Read = Opened | Record  # A file with nothing to segment has its record at once.
 
 
@@ -62,18 +63,22 @@ class Worker(Segmenter):
     def __init__(self, job: Job, model: Model, reference: Reference, decode: Decode) -> None:
         super().__init__(model, reference, job.settings, job.device)
         self.job, self.decode = job, decode
-        self.on_result: Callable[[], object] = lambda: None
         self.stop = threading.Event()
         self.batch_size = job.settings.batch_size or (GPU_BATCH if self.device.type == "cuda" else 1)
+
+    def load(self, tensors: str) -> Runner:
+        """This thread's runner, in the state that an object holds."""
+        self.runner.load(Snapshot.from_stored(tensors_of(self.job.run, tensors)))
+        return self.runner
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Read]:
         for entry, decoded in zip(entries, self.decode(entries), strict=True):
             if self.stop.is_set():
                 raise InterruptedError
-            yield problem_record(entry, decoded) if isinstance(decoded, MedttaError) else self._open(entry, decoded)
+            yield problem_record(entry, decoded) if isinstance(decoded, FileProblem) else self._open(entry, decoded)
 
     def finish(self, items: Iterable[Read]) -> Iterator[Record]:
-        """Segment with the state frozen, and write each file's outputs."""
+        """Segment with the state frozen, and store each file's outputs."""
         batch: list[Opened] = []
         for item in items:
             if isinstance(item, Record):
@@ -85,56 +90,39 @@ class Worker(Segmenter):
 
     def _open(self, entry: Entry, radiograph: Radiograph) -> Read:
         try:
-            return Opened(entry, radiograph.shape, radiograph.checksum, self.case(entry, radiograph))
-        except MedttaError as problem:
+            return Opened(
+                entry, radiograph.shape, radiograph.checksum, radiograph.identity, self.case(entry, radiograph)
+            )
+        except FileProblem as problem:
             return problem_record(entry, problem)
 
     def _finish_batch(self, batch: list[Opened]) -> Iterator[Record]:
-        for item, made in zip(batch, self.engine.segment([it.case for it in batch], self.job.threshold), strict=True):
-            yield problem_record(item.entry, made) if isinstance(made, MedttaError) else self._write(item, made)
+        for item, made in zip(batch, self.runner.segment([it.case for it in batch], self.job.threshold), strict=True):
+            yield problem_record(item.entry, made) if isinstance(made, FileProblem) else self._write(item, made)
 
-    def _write(self, item: Opened, segmentation: Segmentation) -> Record:
-        entry, case, verdict = item.entry, item.case, segmentation.verdict
-        masks = Masks(segmentation, self.model.structures, item.shape, case.correction.turn)
+    def _write(self, item: Opened, made: Segmentation) -> Record:
+        entry, case, job, after = item.entry, item.case, self.job, made.after
+        masks = Masks(after.layers, self.model.structures, item.shape, case.correction.turn)
         try:
-            outputs = Outputs(entry, self.job.root / entry.file, case, masks, self.job.settings)
+            contents = encoded(entry, job.root / entry.file, case, made, masks, job.settings)
         except Exception as error:  # A SEG needs more of the header than a mask does. The message could quote it.
-            return problem_record(
-                entry, Unreadable(f"its mask can't be put in the chosen format ({type(error).__name__})")
-            )
-        try:
-            for name in outputs.files:
-                set_aside_counterpart(self.job.run, name)
-            # The mask goes last.
-            written = {name: write_own(self.job.run, name, it) for name, it in reversed(outputs.files.items())}
-        except OSError as error:
-            if error.errno not in _ONE_FILES_FAULT or not (self.job.run / "run.json").exists():
-                raise
-            cause = "its path is too long" if error.errno == errno.ENOENT else error.strerror
-            return problem_record(entry, Unreadable(f"its mask can't be written: {cause}"))
+            return problem_record(entry, Unreadable(because("unfit_for_format", why=type(error).__name__)))
+        outputs = {
+            name: add_object(job.run, it, suffix_of(name), durable=job.is_durable) for name, it in contents.items()
+        }
         result = result_for(
             entry,
-            "accepted" if verdict.accepted else "abstained",
-            reason=verdict.reason,
-            confidence=verdict.confidence,
-            expected_dice_before=round(segmentation.before.expected_dice, 6),
-            expected_dice_after=round(verdict.assessed.expected_dice, 6),
-            classes=class_results(segmentation) if masks.structures else {},
-            mean_entropy=verdict.mean_entropy,
-            reliable_ratio=verdict.reliable_ratio,
-            note=segmentation.note(case),
-            **outputs.columns,
+            "accepted" if after.verdict.accepted else "abstained",
+            expected_dice_before=round(made.before.assessed.expected_dice, 6),
+            expected_dice_after=round(after.assessed.expected_dice, 6),
+            classes=class_results(made) if masks.structures else {},
+            mean_entropy=round(after.mean_entropy, 6),
+            reliable_ratio=round(after.reliable_ratio, 6),
+            note=made.note(case),
         )
-        outputs_in_order = {name: written[name] for name in outputs.files}
-        doubts = {name: it.doubts for name, it in verdict.classes.items()}
-        about: dict[str, Any] = {
-            "doubts": "; ".join(dict.fromkeys(doubts.values())),
-            "class_doubts": doubts if masks.structures else {},
-            "grid": entry.grid,
-            "turn": masks.turn if masks.turn != Turn() else None,
-        }
+        about = entry.version, job.time or time.time(), item.checksum, item.identity
         return Record(
-            result, entry.version, outputs_in_order, item.checksum, time=self.job.time or time.time(), **about
+            result, *about, outputs, after.trusts, entry.grid, masks.turn, Rule(job.threshold, self.runner.needed)
         )
 
 
@@ -145,5 +133,5 @@ def decoding(job: Job, model: Model, decoders: Decoders) -> Decode:
     )
 
 
-def problem_record(entry: Entry, problem: MedttaError) -> Record:
-    return Record(left_out(entry, problem), entry.version, time=time.time())
+def problem_record(entry: Entry, problem: FileProblem) -> Record:
+    return Record(left_out(entry, problem), entry.version, time.time())

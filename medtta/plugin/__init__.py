@@ -1,1 +1,1 @@
-"""The engine inside MONAI pipelines."""
+"""The runner inside MONAI pipelines."""

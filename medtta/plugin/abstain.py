@@ -1,6 +1,7 @@
 """`Abstain`: the command line's verdict on a mask, as a MONAI transform."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,42 +10,42 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 from torch import Tensor
-from torch.nn import functional as F
 
-from medtta.abstention.verdict import judge
-from medtta.anatomy.assessment import assess
-from medtta.anatomy.organs import layers
+from medtta.abstention.trust import Rule
 from medtta.anatomy.reference import Reference, load_reference
+from medtta.engine.case import Case
+from medtta.engine.judge import Judge, layers_of
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
 from medtta.imaging.turns import Turn
 from medtta.models.outputs import are_probabilities, as_logits, plain
 from medtta.plugin.noted import NOTED, Noted
-from medtta.settings import MIN_CONFIDENCE, Settings
+from medtta.reasons import in_english, main_code
+from medtta.settings import Settings
 from medtta.transforms.metadata import each_image
 
 __all__ = ["Abstain", "Abstaind"]
-
-STATED = ("accepted", "confidence", "reason", "mean_entropy", "reliable_ratio")
 
 
 class Abstain(Transform):
     """Judge a network's (C, H, W) logits or probabilities, before they are made discrete, against its input.
 
-    Returns a dictionary: `accepted`, `confidence`, `reason`, `mean_entropy`, `reliable_ratio`; `uncertain`, the
-    (1, H, W) abstention mask; and `class_confidences` and `class_reasons`, by each class's name.
+    Returns a dictionary: `accepted`, `confidence`, `reason`, `reason_code`, `mean_entropy`, `reliable_ratio`;
+    `uncertain`, the (1, H, W) abstention mask; and `class_confidences` and `class_reasons`, by each class's name.
+
+    Whatever is not given follows the `AdaptiveInferer` that made the prediction.
 
     Args:
-        min_confidence: the lowest confidence to accept.
+        min_confidence: the lowest confidence to accept. The inferer's comes from its settings or its calibration.
         reference: a bundle to judge by, in place of the shipped reference network.
         columns_first: whether pictures are transposed. By default the metadata says, or else rows are first.
-        sigmoid, lung_channels: what the output channels mean, as for `AdaptiveInferer`, which they default to.
-        classes: those that must be trusted. By default the inferer's setting `classes`, or else all.
+        sigmoid, lung_channels: what the output channels mean, as for `AdaptiveInferer`.
+        classes: those that must be trusted.
     """
 
     def __init__(
         self,
         *,
-        min_confidence: float = MIN_CONFIDENCE,
+        min_confidence: float | None = None,
         reference: str | Path | None = None,
         columns_first: bool | None = None,
         sigmoid: bool = False,
@@ -53,8 +54,7 @@ class Abstain(Transform):
     ) -> None:
         self.needed = Settings.load({"min_confidence": min_confidence, "classes": classes}).classes
         self.threshold, self.columns_first = min_confidence, columns_first
-        self.reference = Path(reference) if reference else None
-        self._loaded: Reference | None = None
+        self.reference, self._loaded = reference, dict[tuple, Reference]()
         self.sigmoid, self.lung_channels = sigmoid, tuple(lung_channels)
 
     def __call__(self, prediction: Tensor, image: Tensor) -> dict[str, Any]:
@@ -70,21 +70,27 @@ class Abstain(Transform):
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         logits = turn.undo(as_logits(output) if are_probabilities(output) else output).nan_to_num().cpu()
 
-        findings = self._reference(image.device).examine(turn.undo(plain(image))[:1].detach().float().cpu())
-        found = layers(classes, logits, F.interpolate(findings.first_view[None], logits.shape[-2:], mode="bilinear"))[0]
-        assessed = assess(classes, found, findings, noted.instability, noted.is_reference)
-        verdict = judge(assessed, found[:1], self.threshold, classes.needed(self.needed) or noted.needed)
-        shown = [0, *(place for place, it in enumerate(classes.structures, 1) if not it.is_lung)]
-        return {name: getattr(verdict, name) for name in STATED} | {
-            "uncertain": turn.apply((found[shown].abs() < UNCERTAIN_LOGIT).any(0, keepdim=True)).to(output.device),
-            "class_confidences": {name: it.confidence for name, it in verdict.classes.items()},
-            "class_reasons": verdict.reasons,
+        case = Case.of_input(turn.undo(plain(image)).detach().float().cpu(), self._reference(noted, image.device))
+        own = layers_of(classes, case := replace(case, image=logits[0]), logits)  # The two may differ in size.
+        rule = Rule(self.threshold or noted.rule.threshold, classes.needed(self.needed) or noted.rule.needed)
+        judged = Judge(classes, rule, noted.takes_all_views)(case, own, noted.instability)
+        verdict, shown = judged.verdict, [0, *(at for at, it in enumerate(classes.structures, 1) if not it.is_lung)]
+        return {
+            "accepted": verdict.accepted,
+            "confidence": verdict.confidence,
+            "reason": in_english(verdict.reasons),
+            "reason_code": main_code(verdict.reasons),
+            "mean_entropy": judged.mean_entropy,
+            "reliable_ratio": judged.reliable_ratio,
+            "uncertain": turn.apply((own[0, shown].abs() < UNCERTAIN_LOGIT).any(0, keepdim=True)).to(output.device),
+            "class_confidences": {name: it.confidence for name, it in judged.trusts.items()},
+            "class_reasons": {name: in_english(it) for name, it in verdict.by_class.items()},
         }
 
-    def _reference(self, device: torch.device) -> Reference:
-        if self._loaded is None or self._loaded.device != device:
-            self._loaded = load_reference(self.reference).on(device, mixed=True)
-        return self._loaded
+    def _reference(self, noted: Noted, device: torch.device) -> Reference:
+        if (key := (source := self.reference or noted.reference, device, noted.may_mix)) not in self._loaded:
+            self._loaded = {key: load_reference(Path(source) if source else None).on(device, noted.may_mix)}
+        return self._loaded[key]
 
 
 class Abstaind(MapTransform):

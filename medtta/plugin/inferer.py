@@ -1,4 +1,4 @@
-"""`AdaptiveInferer`: the engine, as a MONAI inferer."""
+"""`AdaptiveInferer`: the runner, as a MONAI inferer."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -17,7 +17,8 @@ from medtta.adaptation.base import SAMPLE, Outcome, State
 from medtta.adaptation.trial import classes_by_trial
 from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
-from medtta.engine.engine import Engine, Snapshot
+from medtta.engine.judge import layers_of
+from medtta.engine.runner import Prediction, Runner, Snapshot
 from medtta.engine.sample import Sample, episode_of
 from medtta.errors import MedttaError
 from medtta.imaging.turns import Turn
@@ -28,6 +29,7 @@ from medtta.models.outputs import plain
 from medtta.models.upright import Upright
 from medtta.plugin.noted import NOTED, Noted
 from medtta.settings import Settings
+from medtta.store.calibration import strictest_threshold
 from medtta.store.state_file import ScannerState, read_description, read_tensors
 from medtta.store.state_folder import HashOnly, StateFolder
 from medtta.transforms.metadata import each_image
@@ -83,6 +85,7 @@ class AdaptiveInferer(Inferer):
         if state and self.settings.episode != "never":
             raise MedttaError(f"with episode {self.settings.episode}, no scanner's state is loaded or saved")
         self._folder = StateFolder(Path(state)) if state else None
+        self._threshold = strictest_threshold(self.settings, self._folder)
         reference = load_reference(self.settings.reference)
         self._reference = reference.on(reference.device, mixed=self.settings.may_mix)
         self._folder_scanners = set[str]()
@@ -102,17 +105,15 @@ class AdaptiveInferer(Inferer):
         predicted, notes = [inputs] * len(inputs), [""] * len(inputs)
         for (_, episode), members in groups.items():
             batch = [cases[index] for index in members]
-            with self._serving(names[members[0]], episode) as engine:
-                engine.learn(batch)
-                for index, made in zip(members, engine.predict(batch), strict=True):
-                    instability = engine.instabilities(engine.layers(cases[index], made.logits), made.views)
-                    predicted[index] = made.logits
-                    notes[index] = Noted(engine.told_classes, engine.needed, instability, engine.is_reference).as_text()
+            with self._serving(names[members[0]], episode) as runner:
+                runner.learn(batch)
+                for index, made in zip(members, runner.predict(batch), strict=True):
+                    predicted[index], notes[index] = made.logits, self._noted(cases[index], made).as_text()
 
         output = MetaTensor(turn.apply(torch.cat(predicted)).contiguous())
         if isinstance(inputs, MetaTensor):
             # Invertd gives a prediction its input's metadata in place of its own.
-            inputs.meta[NOTED] = [Noted(self._engine.classes).as_text()] * len(inputs)
+            inputs.meta[NOTED] = [Noted(self._runner.classes).as_text()] * len(inputs)
             output.copy_meta_from(inputs)
         else:
             output.affine, output.is_batch = output.affine.repeat(len(inputs), 1, 1), True
@@ -134,14 +135,14 @@ class AdaptiveInferer(Inferer):
         for inputs in batches:
             cases, names = self._cases(inputs, network)[1], _scanner_names(inputs, next(named, None))
             for name, case, key in zip(names, cases, each_image(inputs, "content_key", ""), strict=True):
-                if self._engine.may_learn_from(case):
+                if self._runner.may_learn_from(case):
                     offered[name.casefold()].append(case.fingerprint)
                     samples.setdefault(name.casefold(), (name, Sample()))[1].offer(case, key or str(case.fingerprint))
         for name, sample in samples.values():
-            with self._serving(name) as engine:
-                engine.fit(sample.cases)
-                if not engine.adapter.online:  # As in a folder run, the rest of these pictures changes nothing.
-                    engine.pass_over(offered[name.casefold()])
+            with self._serving(name) as runner:
+                runner.fit(sample.cases)
+                if not runner.adapter.online:  # As in a folder run, the rest of these pictures changes nothing.
+                    runner.pass_over(offered[name.casefold()])
 
     def outcomes(self) -> dict[str, Outcome]:
         """What was done for each scanner, by its name in lower case."""
@@ -172,22 +173,29 @@ class AdaptiveInferer(Inferer):
                 path = self._folder.file(scanner.name)
                 state = read_description(path) if scanner.revision else ScannerState(scanner.name)
                 state, is_folder = replace(state, **vars(scanner.outcome)), scanner.name in self._folder_scanners
-                self._folder.save(scanner.name, state, scanner.snapshot.stored(), is_folder=is_folder)
+                content = self._folder.content(scanner.name, state, scanner.snapshot.stored(), is_folder=is_folder)
+                self._folder.save(scanner.name, content, is_folder=is_folder)
                 scanner.revision = self._folder.revision(scanner.name)
 
+    def _noted(self, case: Case, made: Prediction) -> Noted:
+        runner, own = self._runner, self.settings.reference
+        instability = runner.instabilities(layers_of(runner.classes, case, made.logits), made.views)
+        judge, reference = runner.judge(self._threshold), str(own.absolute()) if own else None
+        return Noted(judge.classes, judge.rule, judge.takes_all_views, instability, reference, self.settings.may_mix)
+
     @contextmanager
-    def _serving(self, name: str, episode: Hashable = None) -> Iterator[Engine]:
-        """One engine serves all scanners, so memory holds their states but not a network each."""
+    def _serving(self, name: str, episode: Hashable = None) -> Iterator[Runner]:
+        """One runner serves all scanners, so memory holds their states but not a network each."""
         scanner = self._scanners.get(name.casefold())
         if scanner is None or scanner.episode != episode:
             scanner = self._scanners[name.casefold()] = self._start(name, episode)
         if scanner is not self._served:
-            self._engine.load(scanner.snapshot)
-        self._served, seen_before = None, len(self._engine.seen)
-        yield self._engine
-        self._served, scanner.outcome = scanner, self._engine.outcome()
-        if len(self._engine.seen) > seen_before:
-            scanner.snapshot = self._engine.snapshot()
+            self._runner.load(scanner.snapshot)
+        self._served, seen_before = None, len(self._runner.seen)
+        yield self._runner
+        self._served, scanner.outcome = scanner, self._runner.outcome()
+        if len(self._runner.seen) > seen_before:
+            scanner.snapshot = self._runner.snapshot()
 
     def _start(self, name: str, episode: Hashable) -> _Scanner:
         if self._folder and (revision := self._folder.revision(name)):
@@ -195,7 +203,7 @@ class AdaptiveInferer(Inferer):
         return _Scanner(name, episode=episode)
 
     def _cases(self, inputs: Tensor, network: nn.Module) -> tuple[Turn, list[Case]]:
-        """The batch laid upright, with the engine made ready for `network`."""
+        """The batch laid upright, with the runner made ready for `network`."""
         if self._reference.device != inputs.device:
             self._reference = self._reference.on(inputs.device, self._reference.mixed)
         turn = self._find_turn(inputs)
@@ -207,7 +215,7 @@ class AdaptiveInferer(Inferer):
         if has_changed:
             self.reset()
         if has_changed or self._weights is None or turn != self._turn:
-            self._build_engine(network, turn, cases)
+            self._build_runner(network, turn, cases)
             self._weights, self._turn, self._served = [tensor.detach().clone() for tensor in weights], turn, None
         named = zip(*(each_image(inputs, key, "") for key in ("scanner", "scanner_is_folder")), strict=True)
         self._folder_scanners.update(name for name, is_folder in named if is_folder)
@@ -215,7 +223,7 @@ class AdaptiveInferer(Inferer):
             warnings.warn("medtta learns nothing from a picture that is not an upright frontal chest", stacklevel=3)
         return turn, cases
 
-    def _build_engine(self, network: nn.Module, turn: Turn, cases: Sequence[Case]) -> None:
+    def _build_runner(self, network: nn.Module, turn: Turn, cases: Sequence[Case]) -> None:
         example = cases[0].image[None]
         with torch.inference_mode(False):
             network = private_copy(network)
@@ -229,7 +237,7 @@ class AdaptiveInferer(Inferer):
         classes = classes_by_trial(
             upright, self.model_settings, torch.stack([it.image for it in cases[:TRIED]]), anatomy
         )
-        self._engine = Engine(
+        self._runner = Runner(
             upright, classes, self.settings, self._reference, mixed=mixed, check_views=self.check_views
         )
         if self._folder:

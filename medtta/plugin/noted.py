@@ -5,8 +5,11 @@ from dataclasses import asdict, dataclass, field
 
 from torch import Tensor
 
+from medtta.abstention.trust import Rule
+from medtta.models.channels import classes_of_kinds
 from medtta.models.outputs import OutputClasses
 from medtta.models.structures import Structure
+from medtta.settings import MIN_CONFIDENCE
 from medtta.transforms.metadata import each_image
 
 NOTED = "medtta"
@@ -15,10 +18,12 @@ NOTED = "medtta"
 @dataclass(frozen=True)
 class Noted:
     classes: OutputClasses | None = None
-    needed: list[str] = field(default_factory=list)
+    rule: Rule = Rule(MIN_CONFIDENCE)
+    takes_all_views: bool = False
     instability: dict[str, float] = field(default_factory=dict)
     """It takes the network to find, which only the inferer has."""
-    is_reference: bool = False
+    reference: str | None = None
+    may_mix: bool = True
 
     def as_text(self) -> str:
         """For MONAI's metadata, which takes nested values apart."""
@@ -30,9 +35,8 @@ class Noted:
             return cls()
         values = json.loads(text)
         sigmoid, lungs, structures = values["classes"].values()
-        return cls(
-            **values | {"classes": OutputClasses(sigmoid, tuple(lungs), tuple(Structure(**it) for it in structures))}
-        )
+        classes = OutputClasses(sigmoid, tuple(lungs), tuple(Structure(**it) for it in structures))
+        return cls(**values | {"classes": classes, "rule": Rule(*values["rule"])})
 
     def classes_or(self, sigmoid: bool, lungs: tuple[int, ...], count: int) -> OutputClasses:
         """The caller's choice for `count` channels, unless there is none, or it is what the inferer used."""
@@ -41,10 +45,8 @@ class Noted:
         if noted and fits and (noted.sigmoid or not sigmoid) and lungs in ((), noted.lungs):
             return noted
         others = [it for it in range(count) if lungs and it not in lungs][not sigmoid :]
-        structures = (
-            Structure(
-                it, f"{'lung' if it in lungs else 'class'} {number}", "lung" if it in lungs else "unknown", sigmoid
-            )
-            for number, it in enumerate(sorted([*lungs, *others]), 1)
+        if not others:
+            return OutputClasses(sigmoid, lungs)
+        return classes_of_kinds(
+            {it: "lung" if it in lungs else "unknown" for it in (*lungs, *others)}, [""] * count, sigmoid
         )
-        return OutputClasses(sigmoid, lungs, tuple(structures) if others else ())

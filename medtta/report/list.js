@@ -4,10 +4,10 @@ const PAGE = 48;
 const FILTERS = { scanner: "", status: "flagged", sort: "", search: "" };
 const served = document.body.classList.contains("served");
 const element = (id) => document.getElementById(id);
-const scanners = [...element("scanner").options].slice(1).map((option) => option.value);
+const scores = new Map(JSON.parse(element("scores").textContent));
 const rows = JSON.parse(element("rows").textContent).map(
-  ([scanner, status, doubtful, review, confidence, dice, file, study, uid, preview, reason, note]) =>
-    ({ scanner: scanners[scanner] ?? "", status, doubtful, review, confidence, dice, file, study, uid, preview, reason, note }),
+  ([scanner, status, doubtful, review, confidence, file, study, uid, preview, reason, note]) =>
+    ({ scanner, status, doubtful, review, confidence, dice: scores.get(file) ?? null, file, study, uid, preview, reason, note }),
 );
 const needsReview = (row) => row.doubtful && !row.review;
 let chosen = [];

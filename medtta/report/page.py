@@ -1,48 +1,41 @@
 """The run's page. As report.html it opens from disk, read-only; `medtta review` serves the same one."""
 
+from collections import defaultdict
 from datetime import date
 from functools import cache
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 
 from medtta.io.text import printable
 from medtta.store.evaluation_files import read_evaluation
-from medtta.store.own_files import Ledger
-from medtta.store.results import STATUSES, Run, is_doubtful, read_description, worst_first
+from medtta.store.index import Index
+from medtta.store.results import STATUSES
 
 BINS = np.r_[0, np.linspace(0.8, 1, 21)]
 """Of the confidence histograms: everything under 0.8, then steps of 0.01."""
 LOWEST_PLOTTED = 0.8
 
 
-def write_report(run: Run) -> None:
-    Ledger(run.path).write("report.html", render_page(run, served=False))
-
-
-def render_page(run: Run, served: bool) -> str:
-    evaluation, description = read_evaluation(run.path), read_description(run.path)
-    dice = {score["file"]: score["dice"] for score in evaluation["files"]} if evaluation else {}
-    scanners = {summary.scanner: index for index, summary in enumerate(run.scanners)}
-
-    rows, confidences = [], [list[float]() for _ in scanners]
-    for it in sorted(run.results, key=lambda it: (not is_doubtful(it), it.status == "skipped", *worst_first(it))):
-        scanner = scanners.get(it.scanner, -1)
-        verdict = scanner, it.status, is_doubtful(it), it.review, it.confidence, dice.get(it.file)
-        names = printable(it.file), it.study_uid, it.sop_uid, quote(it.preview)
-        rows.append([*verdict, *names, printable(it.reason), printable(it.note)])  # As list.js unpacks them
-        if it.confidence is not None and scanner >= 0:
-            confidences[scanner].append(it.confidence)
+def render_page(index: Index, served: bool) -> str:
+    run, evaluation = index.as_run(index.results(only_flagged=True)), read_evaluation(index.run)
+    rows, confidences = index.query("SELECT card, scanner, confidence FROM rows ORDER BY rank, file"), defaultdict(list)
+    for _, scanner, confidence in rows:
+        if confidence is not None:
+            confidences[scanner].append(confidence)
+    cards = ",".join([row[0] for row in rows]).replace("<", r"\u003c")  # No text can then end the script element.
 
     return _template().render(
         run=run,
         served=served,
-        has_other_classes=len(description.get("classes", ())) > len(description.get("lung_classes", ())),
+        has_other_classes=len(index.fact("classes", ())) > len(index.fact("lung_classes", ())),
         statuses=STATUSES,
-        rows=rows,
-        histograms=[np.histogram(values, BINS)[0].tolist() for values in confidences],
+        counts=index.counts(),
+        rows=Markup(f"[{cards}]"),
+        dice=[(printable(it["file"]), it["dice"]) for it in evaluation["files"]] if evaluation else [],
+        histograms=[np.histogram(confidences[it.scanner], BINS)[0].tolist() for it in run.scanners],
         bins=BINS.tolist(),
         trends=[_trend(summary.days) for summary in run.scanners],
         evaluation=evaluation,

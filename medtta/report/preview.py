@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from medtta.engine.case import Case
-from medtta.engine.engine import Segmentation
+from medtta.engine.runner import Segmentation
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
 from medtta.models.structures import Structure
 from medtta.report.outlines import as_script, outline
@@ -28,9 +28,11 @@ def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) ->
         if max(grey.size) < 8 * min(grey.size)
         else grey.resize(size)
     )
-    mask, before = _at_most(made.layers[0]), _at_most(made.mask_logit_before)
-    others = {it.name: _at_most(logit) for it, logit in zip(structures, made.layers[1:], strict=True) if not it.is_lung}
-    assessed = made.verdict.assessed
+    mask, before = _at_most(made.after.layers[0]), _at_most(made.before.layers[0])
+    others = {
+        it.name: _at_most(logit) for it, logit in zip(structures, made.after.layers[1:], strict=True) if not it.is_lung
+    }
+    assessed = made.after.assessed
     reference = assessed.findings.logits[assessed.convention].numpy()
     uncertain = UNCERTAIN_LOGIT - np.abs([mask, *others.values()]).min(0)
     layers = {"mask": mask, "before": before, "uncertain": uncertain}
@@ -41,7 +43,7 @@ def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) ->
         "outlines": {name: outline(values, every=2) for name, values in layers.items()},
         "classes": {name: outline(values, every=2) for name, values in others.items()},
     }
-    shown_before = None if made.verdict.accepted else before
+    shown_before = None if made.after.verdict.accepted else before
     return _with_contours(grey, mask, uncertain, shown_before, [*others.values()]), as_script(view)
 
 

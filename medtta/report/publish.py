@@ -1,30 +1,46 @@
-"""Writing what people read of a run: its tables, its page and run.json."""
+"""Writing what people read of a run: its tables, its page and run.json. None of them is ever read back."""
 
-import json
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
 
-from medtta.io.atomic import write_atomically
-from medtta.report.page import write_report
+from medtta.io.tables import table_text
+from medtta.report.page import render_page
+from medtta.store.index import Index
 from medtta.store.own_files import Ledger, set_aside_notes
-from medtta.store.results import Flag, Run, as_table, read_description, results_table
+from medtta.store.records import REVIEW_COLUMNS, Decision
+from medtta.store.results import Flag, as_table, flags_of, results_table
+
+SENT_COLUMNS = ("time", "file", "seg_uid", "label", "to")
 
 
-def publish(run: Run, counts: dict[str, int] | None = None, **more: Any) -> None:
-    """Hold the run's `tables_lock`. `counts` and `more` go into run.json."""
-    ledger, flags, description = Ledger(run.path), run.flagged, read_description(run.path)
-    ledger.write("results.csv", results_table(run.results, description.get("classes", {}).values()))
-    ledger.write("flagged.csv", as_table(Flag, flags))
-    if not ledger.holds_own("report.html"):
-        write_report(run)  # That sets a person's page aside, which the next one must mention.
-    run.notes[:] = [note for note in run.notes if not note.startswith("Files kept in ")] + set_aside_notes(run.path)
-    write_report(run)
-    description |= more | {
-        "finished": True,
-        "model": run.model,
-        "threshold": run.threshold,
-        "counts": description.get("counts", {}) | run.counts | {"flagged_studies": len(flags)} | (counts or {}),
-        "scanners": [asdict(summary) for summary in run.scanners],
-        "notes": run.notes,
-    }
-    write_atomically(run.path / "run.json", json.dumps(description, indent=2), durable=True)
+def write_tables(index: Index) -> None:
+    """One that a person has edited is set aside first."""
+    with index.lock:
+        ledger, flags = Ledger(index.run), flags_of(index.results(only_flagged=True))
+        header = results_table([], index.fact("classes", {}).values())
+        ledger.write("results.csv", header + "".join(index.column("SELECT line FROM rows ORDER BY place, file")))
+        ledger.write("flagged.csv", as_table(Flag, flags))
+        write_reviews(index)
+        write_sent(index)
+        ledger.set_aside_if_edited("report.html")  # Before the notes, which count what is set aside
+        counts = index.fact("counts", {}) | index.counts() | {"flagged_studies": len(flags)}
+        index.note(counts=counts, _set_aside=set_aside_notes(index.run))
+        ledger.write("report.html", render_page(index, served=False))
+        index.write_description()
+
+
+def write_reviews(index: Index, new: Decision | None = None) -> None:
+    """With only a `new` decision to add, the time doesn't grow with the table."""
+    ledger = Ledger(index.run)
+    is_added = new and ledger.append("reviews.csv", table_text(REVIEW_COLUMNS, [vars(new)], header=False))
+    if not is_added and (decisions := index.decisions()):
+        ledger.write("reviews.csv", table_text(REVIEW_COLUMNS, map(vars, decisions)))
+
+
+def write_sent(index: Index, new: Sequence[str] = ()) -> None:
+    def table(rows: Sequence[Sequence[str]], header: bool) -> str:
+        return table_text(SENT_COLUMNS, (dict(zip(SENT_COLUMNS, row, strict=True)) for row in rows), header)
+
+    ledger = Ledger(index.run)
+    is_added = new and ledger.append("sent.csv", table([new], header=False))
+    if not is_added and (rows := index.query("SELECT * FROM sent ORDER BY rowid")):
+        ledger.write("sent.csv", table(rows, header=True))

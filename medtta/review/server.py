@@ -6,7 +6,7 @@ import socket
 import threading
 import webbrowser
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,20 +21,25 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 
 from medtta.errors import MedttaError, one_line
-from medtta.imaging.turns import Turn
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.text import printable
 from medtta.report.page import render_page
+from medtta.report.publish import write_tables
 from medtta.review.brush import Stroke, painted
-from medtta.review.desk import Desk, Outdated
+from medtta.review.decisions import Outdated, revision, take_decision
 from medtta.review.studies import describe_study, full_picture, inside
-from medtta.store.journal import Record
-from medtta.store.layout import SUFFIXES
+from medtta.store.corrections import present_mask
+from medtta.store.folders import is_writable
+from medtta.store.index import Index
+from medtta.store.layout import PREVIEW
+from medtta.store.opening import open_index
+from medtta.store.records import Record
+from medtta.store.views import sync_views, touched_files
 
 HOST = "127.0.0.1"
 LARGEST_REQUEST = 4 * 2**20
-ROWS_A_SECOND = 1000
+ROWS_A_SECOND = 5000
 """The tables are written again after a pause that grows with the run, so that they hold no reviewer up."""
 HEADERS = {
     "Cache-Control": "no-store",
@@ -62,14 +67,14 @@ def serve_review(
     on_ready: Callable[[str], object] = print,
 ) -> None:
     """Serve the review page until interrupted. `on_ready` gets its address, which holds a secret. Port 0 is any."""
-    desk = Desk(Path(run), reviewer)
-    desk.publish()
-    try:
-        listening = socket.create_server((HOST, port))
-    except (OSError, OverflowError) as error:
-        raise MedttaError(f"can't listen on port {port} ({one_line(error)}); choose another --port") from None
-    with listening, quiet_pydicom(), closing(Decoders(2)) as decoders:
-        site = Site(desk, decoders, listening.getsockname()[1])
+    with ExitStack() as held, quiet_pydicom():
+        index = held.enter_context(open_index(Path(run), to_change=is_writable(Path(run))))
+        try:
+            listening = held.enter_context(socket.create_server((HOST, port)))
+        except (OSError, OverflowError) as error:
+            raise MedttaError(f"can't listen on port {port} ({one_line(error)}); choose another --port") from None
+        site = Site(index, reviewer, held.enter_context(closing(Decoders(2))), listening.getsockname()[1])
+        site.publish(with_edits=True)
         on_ready(site.address)
         if browser:
             threading.Thread(target=webbrowser.open, args=[site.address], daemon=True).start()
@@ -81,14 +86,15 @@ def serve_review(
                 uvicorn.Server(config).run([listening])
         finally:
             site.timer.cancel()
-            desk.publish()
+            site.publish()
 
 
 class Site:
-    def __init__(self, desk: Desk, decoders: Decoders, port: int) -> None:
-        self.desk, self.decoders, self.secret = desk, decoders, secrets.token_urlsafe(24)
+    def __init__(self, index: Index, reviewer: str | None, decoders: Decoders, port: int) -> None:
+        self.index, self.reviewer, self.decoders, self.secret = index, reviewer, decoders, secrets.token_urlsafe(24)
         self.hosts, self.address = (f"{HOST}:{port}", f"localhost:{port}"), f"http://{HOST}:{port}/{self.secret}/"
-        self.timer = threading.Timer(0, desk.publish)
+        self.timer = threading.Timer(0, self.publish)
+        self.pause = sum(index.counts().values()) / ROWS_A_SECOND + 0.2
         routes = [
             Route("/", self.page),
             Route("/study", self.study),
@@ -98,6 +104,14 @@ class Site:
         ]
         guard = Middleware(BaseHTTPMiddleware, dispatch=self.guard)
         self.app = Starlette(routes=[Mount(f"/{self.secret}", routes=routes)], middleware=[guard])
+
+    def publish(self, with_edits: bool = False) -> None:
+        """Finish whatever a crash left undone, and write the tables. A rerun under way does both."""
+        if is_writable(self.index.run):
+            with self.index.lock:
+                if self.index.fact("finished"):
+                    sync_views(self.index, touched_files(self.index) if with_edits else ())
+                    write_tables(self.index)
 
     async def guard(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         """Another site's page can reach loopback, also by a name of its own that resolves to it."""
@@ -114,21 +128,20 @@ class Site:
         return response
 
     def page(self, _: Request) -> Response:
-        return HTMLResponse(render_page(self.desk.reload(), served=True).encode(errors="backslashreplace"))
+        self.index.check_finished()
+        return HTMLResponse(render_page(self.index, served=True).encode(errors="backslashreplace"))
 
     def study(self, request: Request) -> Response:
-        return _json(describe_study(self.desk, self._known(request.query_params.get("file", ""))))
+        return _json(describe_study(self.index, self._known(request.query_params.get("file", ""))))
 
     def picture(self, request: Request) -> Response:
-        file = self._known(request.query_params.get("file", ""))
-        return Response(full_picture(self.desk, file, self.decoders), media_type="image/png")
+        record = self._known(request.query_params.get("file", ""))
+        return Response(full_picture(self.index, record, self.decoders), media_type="image/png")
 
     def preview(self, request: Request) -> Response:
-        path = inside(self.desk.path / "previews", request.path_params["name"])
+        path = inside(self.index.run / "previews", request.path_params["name"])
         if not (
-            path.name.endswith(SUFFIXES["preview"])
-            and path.is_file()
-            and path.resolve().is_relative_to(self.desk.path.resolve())
+            path.name.endswith(PREVIEW) and path.is_file() and path.resolve().is_relative_to(self.index.run.resolve())
         ):
             return Response(status_code=404)
         return Response(path.read_bytes(), media_type="image/jpeg")
@@ -140,26 +153,25 @@ class Site:
 
     def _decide(self, posted: Posted) -> Response:
         def correct(record: Record) -> np.ndarray:
-            if (mask := self.desk.present_mask(record)) is None:
-                raise MedttaError("its mask was edited or taken out; give the one to accept to `medtta decide --mask`")
-            return painted(mask, posted.strokes, record.turn or Turn())
+            if (mask := present_mask(self.index, record)) is None:
+                raise MedttaError("the run has lost this mask; `medtta adapt` makes it again")
+            return painted(mask, posted.strokes, record.turn)
 
-        file = self._known(posted.file)
-        result = self.desk.decide(
-            file, posted.decision, posted.comment, correct if posted.strokes else None, posted.seen
-        )
+        record, how = self._known(posted.file), (posted.comment, correct if posted.strokes else None, posted.seen)
+        result = take_decision(self.index, record.file, posted.decision, self.reviewer, *how)
         self.timer.cancel()
-        self.timer = threading.Timer(len(self.desk.results) / ROWS_A_SECOND + 0.2, self.desk.publish)
+        self.timer = threading.Timer(self.pause, self.publish)
         self.timer.start()
-        revision = self.desk.approvals().reviews.revision(file, self.desk.records.get(file))
-        return _json({"review": result.review, "note": result.note, "revision": revision})
+        return _json({"review": result.review, "note": result.note, "revision": revision(self.index, record)})
 
-    def _known(self, name: str) -> str:
+    def _known(self, name: str) -> Record:
         """The page knows each file by its printable name."""
-        found = (file for file in self.desk.results if printable(file) == name)
-        if (file := name if name in self.desk.results else next(found, None)) is None:
+        if record := self.index.record(name):
+            return record
+        spelt_out = (file for file in self.index.column("SELECT file FROM rows") if printable(file) == name)
+        if (record := self.index.record(next(spelt_out, name))) is None:
             raise MedttaError("the run has no such file; reload the page")
-        return file
+        return record
 
 
 def _json(content: object, status: int = 200) -> Response:

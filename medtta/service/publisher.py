@@ -6,18 +6,12 @@ import time
 from typing import Any
 
 from medtta.errors import MedttaError
-from medtta.pipeline.run import conclude
-from medtta.pipeline.scanner_states import drop_if_outdated
-from medtta.pipeline.thresholds import thresholds_by_scanner
-from medtta.report.publish import publish
+from medtta.pipeline.summary import write_summary
 from medtta.service.processor import Processor
-from medtta.store.approved import Approvals
-from medtta.store.folders import tables_lock
-from medtta.store.journal import all_records
+from medtta.store.calibration import thresholds_by_scanner
 from medtta.store.results import Run, needs_review
-from medtta.store.reviews import Reviews
-from medtta.store.run_folder import RunFolder
 from medtta.store.state_folder import anonymous_name
+from medtta.store.views import sync_views, touched_files
 
 SHARE_OF_TIME = 0.02
 SHORTEST_PAUSE, LONGEST_IDLE = 1, 3600
@@ -26,19 +20,8 @@ log = logging.getLogger("medtta.serve")
 
 
 class Publisher:
-    def __init__(self, folder: RunFolder, processor: Processor, keep_days: float, notes: list[str]) -> None:
-        self.folder, self.processor, self.keep_days, self.notes = folder, processor, keep_days, notes
-        self.queues, self._told = processor.queues, set[tuple[str, str]]()
-
-    def recover(self) -> None:
-        """Finish what a kill cut short, and take up states that were changed or reset while the service was stopped."""
-        records = all_records(self.folder.path)
-        for film in self.queues.films("waiting"):
-            if film.file in records:
-                self.processor.finish(records[film.file])
-        for scanner in self.queues.scanners():
-            drop_if_outdated(scanner, self.folder.path, self.processor.state)
-        self.publish()
+    def __init__(self, processor: Processor, keep_days: float, notes: list[str]) -> None:
+        self.processor, self.keep_days, self.notes, self._told = processor, keep_days, notes, set[tuple[str, str]]()
 
     def run_until(self, stop: threading.Event) -> None:
         pause, last = float(SHORTEST_PAUSE), time.monotonic()
@@ -57,24 +40,21 @@ class Publisher:
                 pause, last = max((time.thread_time() - started) / SHARE_OF_TIME, SHORTEST_PAUSE), time.monotonic()
 
     def publish(self, **more: Any) -> Run:
-        out, worker, state = self.folder.path, self.processor.worker, self.processor.state
-        with tables_lock(out):
-            records, scanners = all_records(out), self.queues.scanners()
-            approvals = Approvals(out, self.folder.description, Reviews(out))
-            results = [
-                approvals.bring_about(it.result, it) if it.result.file in approvals.files else it.result
-                for it in sorted(records.values(), key=lambda record: record.time)
-            ]
-            thresholds = dict.fromkeys(scanners, worker.job.threshold)
-            lapses = thresholds_by_scanner(
-                self.folder, scanners, worker.settings, state.description().get("calibration")
-            )[1]
-            summaries, notes = conclude(scanners, results, records, thresholds, out, state)
-            about = worker.settings.method, worker.model.name, worker.model.hash, worker.job.threshold
-            publish(run := Run(out, *about, results, summaries, self.notes + notes + lapses), **more)
-            needed = {it.file for it in results if needs_review(it) or it.review == "corrected"}
-            if count := self.processor.intake.delete_old(self.keep_days, needed):
-                log.info("Deleted %d received files that were older than %g days", count, self.keep_days)
+        index, worker, state = self.processor.index, self.processor.worker, self.processor.state
+        sync_views(index, touched_files(index))
+        with index.lock:  # A film's new state replaces the one before.
+            scanners = [it.name for it in index.scanners()]
+            lapses = thresholds_by_scanner(index, scanners, worker.settings, state)[1]
+        threshold = worker.job.threshold
+        thresholds, notes = dict.fromkeys(scanners, threshold), self.notes + lapses
+        run = write_summary(index, index.results(), thresholds, state, notes, threshold=threshold, **more)
+        with index.lock:
+            sync_views(index)
+            old = map(index.result, self.processor.intake.older_than(self.keep_days))
+            unneeded = [it.file for it in old if not (needs_review(it) or it.review == "corrected")]
+            self.processor.intake.delete(unneeded)
+        if unneeded:
+            log.info("Deleted %d received files that were older than %g days", len(unneeded), self.keep_days)
         self._tell_warnings(run)
         return run
 

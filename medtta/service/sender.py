@@ -3,29 +3,26 @@
 import logging
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import pydicom
 from pydicom import Dataset, uid
-from pydicom.errors import InvalidDicomError
 from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from medtta.errors import MedttaError
-from medtta.io.tables import table_text
 from medtta.io.text import now
+from medtta.report.publish import write_sent
 from medtta.service.network import Destination
-from medtta.service.queues import Queues
-from medtta.store.folders import tables_lock
-from medtta.store.layout import output_name
-from medtta.store.reviews import REVIEWS, Reviews
+from medtta.service.queues import Offer, Outbox
+from medtta.store.index import Index
+from medtta.store.layout import SEG, view_name
+from medtta.store.views import sync_views
 
 POLL_SECONDS = 0.3
 LONGEST_WAIT = 300
 TIMEOUT_SECONDS = 15
 AT_ONCE = 50
-SENT = "sent.csv"
 
 log = logging.getLogger("medtta.serve")
 
@@ -35,14 +32,13 @@ class Outage(Exception):
 
 
 class Sender:
-    def __init__(self, run: Path, queues: Queues, title: str, destination: Destination) -> None:
-        self.run, self.queues, self.destination = run, queues, destination
+    def __init__(self, index: Index, title: str, destination: Destination) -> None:
+        self.index, self.outbox, self.destination = index, Outbox(index), destination
         self.entity = AE(title)
         self.entity.add_requested_context(
             uid.SegmentationStorage, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
         )
         self.entity.connection_timeout = self.entity.acse_timeout = self.entity.dimse_timeout = TIMEOUT_SECONDS
-        self._reviews, self._reviews_version, self._offered = Reviews(run), 0, dict[str, int]()
 
     def run_until(self, stop: threading.Event) -> None:
         failures = 0
@@ -56,43 +52,33 @@ class Sender:
                 log.warning("Can't send to %s: %s. Trying again in %d s", self.destination, why, _back_off(failures))
 
     def _send_what_is_due(self, stop: threading.Event) -> None:
-        self._follow_reviews()
         association: Association | None = None
         try:
-            for file, refusals in self.queues.due(AT_ONCE):
-                association = association or (self._associate() if self._approved(file) else None)
+            for offer in self.outbox.due(AT_ONCE):
+                association = association or (self._associate() if self._news(offer.file) else None)
                 if stop.is_set():
                     return
-                if association and (seg := self._approved(file)):  # Read again, since associating takes time.
-                    self._send(association, file, seg, refusals)
+                if association and (seg := self._news(offer.file)):  # Read again, since associating takes time.
+                    self._send(association, offer, seg)
                 else:
-                    self.queues.settle(file)
+                    self.outbox.settle(offer)
         finally:
             if association:
                 association.release()
 
-    def _follow_reviews(self) -> None:
-        path = self.run / REVIEWS
-        if (version := path.stat().st_mtime_ns if path.exists() else 0) != self._reviews_version:
-            self._reviews = Reviews(self.run)
-            counts = {file: len(rows) for file, rows in self._reviews.by_file.items()}
-            self.queues.offer([file for file, count in counts.items() if self._offered.get(file) != count])
-            self._reviews_version, self._offered = version, counts
-
-    def _approved(self, file: str) -> Dataset | None:
-        """The SEG in masks/, unless the PACS has it. A person's check of a mask that it has is no news."""
-        with tables_lock(self.run):
-            self._follow_reviews()
-            decision, path = self._reviews.latest(file), self.run / output_name("masks", file, "seg")
-            seg = Dataset()
-            with suppress(FileNotFoundError, InvalidDicomError, EOFError):  # Taken out or overwritten by a person
-                seg = pydicom.dcmread(path)
-        standing, sent = seg.get("ContentLabel"), self.queues.sent(file)
-        expected = {"accepted": "CHECKED", "corrected": "CORRECTED"}.get(decision.decision) if decision else "LUNGS"
-        if decision and decision.decision == "rejected" and sent:
+    def _news(self, file: str) -> Dataset | None:
+        """Its approved SEG, unless the PACS has it. A person's check of a mask that it has is no news."""
+        index, sent = self.index, self.outbox.sent(file)
+        with index.lock:
+            sync_views(index, [file])
+            review = index.result(file).review if index.record(file) else ""
+            approved = index.first("SELECT content FROM views WHERE name = ?", view_name("masks", file, SEG))
+        if review == "rejected" and sent:
             log.warning("A person has rejected a result that was sent as %s. Take it out of the PACS", sent[-1])
-        is_news = seg.get("SOPInstanceUID") not in sent and not (standing == "CHECKED" and sent)
-        return seg if standing and standing == expected and is_news else None
+        if not approved or (review == "accepted" and sent):
+            return None
+        seg = pydicom.dcmread(index.run / approved)
+        return seg if seg.SOPInstanceUID not in sent else None
 
     def _associate(self) -> Association:
         to = self.destination
@@ -103,26 +89,20 @@ class Sender:
             raise Outage("it refuses our AE title, or takes no SEG" if is_refused else "it doesn't answer")
         return association
 
-    def _send(self, association: Association, file: str, seg: Dataset, refusals: int) -> None:
+    def _send(self, association: Association, offer: Offer, seg: Dataset) -> None:
         status = None
         with suppress(RuntimeError):  # The PACS has ended the association.
             status = association.send_c_store(seg).get("Status")
         if status is None or code_to_category(status) not in ("Success", "Warning"):
-            self.queues.postpone(file, _back_off(refusals + 1))  # One that it never takes must not hold up the others.
+            self.outbox.postpone(offer, _back_off(offer.refusals + 1))  # It must not hold up the others.
             if status is None:
                 raise Outage("the connection broke")
             log.warning("%s refused %s, with status 0x%04X", self.destination, seg.SOPInstanceUID, status)
             return
-        row = {
-            "time": now(),
-            "file": file,
-            "seg_uid": seg.SOPInstanceUID,
-            "label": seg.ContentLabel,
-            "to": str(self.destination),
-        }
-        with (self.run / SENT).open("a", newline="", encoding="utf-8") as table:
-            table.write(table_text(list(row), [row], header=not table.tell()))
-        self.queues.settle(file, seg.SOPInstanceUID)
+        row = now(), offer.file, str(seg.SOPInstanceUID), seg.ContentLabel, str(self.destination)
+        with self.index.lock:
+            self.outbox.settle(offer, row)
+            write_sent(self.index, row)
         log.info("Sent a result to %s", self.destination)
 
 

@@ -1,4 +1,4 @@
-"""`medtta.serve`: the engine, for as long as radiographs keep coming."""
+"""`medtta.serve`: the runner, for as long as radiographs keep coming."""
 
 import logging
 import ssl
@@ -19,19 +19,20 @@ from medtta.io.text import now
 from medtta.models.loading import ModelSource, load_model, model_notes
 from medtta.models.preprocessing import Step
 from medtta.pipeline.local import one_thread_an_operation
-from medtta.pipeline.run import open_folders
+from medtta.pipeline.run import open_folders, start
 from medtta.pipeline.scan import Config, check_apart
-from medtta.pipeline.thresholds import strictest_threshold
 from medtta.pipeline.worker import Job, Worker, decoding
 from medtta.service.intake import Intake
 from medtta.service.network import Destination, Listening, tls_context
 from medtta.service.processor import Processor
 from medtta.service.publisher import Publisher
-from medtta.service.queues import Queues
+from medtta.service.queues import Inbox
 from medtta.settings import Settings
-from medtta.store.folders import tables_lock
+from medtta.store.calibration import strictest_threshold
 from medtta.store.layout import RECEIVED
+from medtta.store.opening import collect_garbage
 from medtta.store.results import Run
+from medtta.store.scanner_states import reload_changed_states
 from medtta.store.state_folder import StateFolder
 
 KEEP_DAYS = 30.0
@@ -96,24 +97,23 @@ def serve(
     reference, stop = load_reference(settings.reference, trust_model), stop or threading.Event()
 
     with ExitStack() as held, quiet_pydicom(), one_thread_an_operation():
-        folder = open_folders(held, out, loaded, reference, settings, saved)
-        if "input" in folder.description and not folder.description.get("served"):
+        index = open_folders(held, out, loaded, settings, saved)
+        if index.fact("input") and not index.fact("served"):
             raise MedttaError(f"{out} holds a run of `medtta adapt`; choose a new --out")
-        notes = model_notes(loaded) + saved.bind(loaded, settings.method)
-        with tables_lock(out):
-            folder.start(out / RECEIVED, served=True, finished="scanners" in folder.description)
-        intake = Intake(out, held.enter_context(closing(Queues(out))))
-        decoders = held.enter_context(closing(Decoders(settings.worker_count)))
-        job = Job(
-            intake.folder, out, settings, strictest_threshold(settings, saved.description().get("calibration")), device
-        )
+        with index.lock:
+            more = {"served": True, "finished": index.fact("scanners") is not None}
+            notes = model_notes(loaded) + start(index, out / RECEIVED, loaded, reference, settings, saved, **more)
+            reload_changed_states(index, saved)
+            collect_garbage(index)
+        intake, decoders = Intake(out, Inbox(index)), held.enter_context(closing(Decoders(settings.worker_count)))
+        job = Job(intake.folder, out, settings, strictest_threshold(settings, saved), device, is_durable=True)
         worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
         processor = Processor(worker, intake, saved, watched or intake.folder, sends=bool(destination))
-        publisher = Publisher(folder, processor, keep_days, notes)
-        publisher.recover()
+        publisher = Publisher(processor, keep_days, notes)
+        publisher.publish()
 
         loops: list[Callable[[threading.Event], None]] = [processor.run_until, publisher.run_until]
-        loops += [Sender(out, intake.queues, ae_title, destination).run_until] if destination else []
+        loops += [Sender(index, ae_title, destination).run_until] if destination else []
         loops += [Watcher(watched, intake, decoders).run] if watched else []
         with ThreadPoolExecutor(len(loops)) as threads:
             try:
@@ -127,7 +127,7 @@ def serve(
         for future in running:
             future.result()
         run = publisher.publish(ended=now())
-        log.info("Stopped, with %d films waiting for the next start", len(intake.queues.films("waiting")))
+        log.info("Stopped, with %d films waiting for the next start", len(intake.inbox.films("waiting")))
         return run
 
 

@@ -52,7 +52,7 @@ class Watcher:
                 self._wait_for(name, self._version(name))
 
     def _wait_for(self, name: str, version: str) -> None:
-        if not version or version == self.intake.queues.version_taken(digest(name)):
+        if not version or version == self.intake.inbox.version_taken(digest(name)):
             self.waiting.pop(name, None)
         elif version != self.waiting.get(name, [""])[0]:
             self.waiting[name] = version, time.monotonic() + QUIET_SECONDS, False
@@ -71,7 +71,7 @@ class Watcher:
             return None
         try:
             self.intake.take_file(name, content, problem)
-            self.intake.queues.note_taken(digest(name), version)
+            self.intake.inbox.note_taken(digest(name), version)
             del self.waiting[name]
         except OSError as error:
             log.error("A watched file can't be taken in yet: %s", error.strerror)

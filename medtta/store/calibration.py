@@ -1,28 +1,60 @@
-"""A stored calibration, and whether its promise holds for a run."""
+"""Which threshold holds: the setting, or a stored calibration for as long as its promise does."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from medtta.io.text import digest
-from medtta.store.journal import Journal
+from medtta.settings import MIN_CONFIDENCE, Settings
+from medtta.store.index import Index
+from medtta.store.scanner_states import tensors_of
 from medtta.store.state_file import masks_digest
+from medtta.store.state_folder import StateFolder
 
 _WITHOUT_EFFECT = ("format", "probabilities", "min_confidence", "scanner_tags")
 
 
-def conditions(run: Path, description: Mapping[str, Any], scanners: Iterable[str]) -> dict[str, Any]:
+def strictest_threshold(settings: Settings, folder: StateFolder | None) -> float:
+    """A calibration that may have lapsed promises nothing, but is no reason to accept more."""
+    return settings.min_confidence or max(MIN_CONFIDENCE, _calibration(folder).get("threshold", 0))
+
+
+def thresholds_by_scanner(
+    index: Index, scanners: Collection[str], settings: Settings, folder: StateFolder | None
+) -> tuple[dict[str, float], list[str]]:
+    """With notes. It can only be told after fitting, which may end a calibration."""
+    thresholds, calibration = dict.fromkeys(scanners, strictest_threshold(settings, folder)), _calibration(folder)
+    if not calibration or settings.min_confidence:
+        return thresholds, []
+    present, lapsed = conditions(index, scanners), defaultdict(list)
+    for scanner in scanners:
+        if why := _why_it_lapsed(calibration.get("conditions", {}), present, scanner):
+            lapsed[why].append(scanner)
+        else:
+            thresholds[scanner] = calibration["threshold"]
+    return thresholds, [
+        f"The calibration has lapsed for {', '.join(names[:5])}{' and others' if names[5:] else ''}: {why}. "
+        f"The threshold there is {thresholds[names[0]]:g}, with no guarantee; `medtta calibrate` gives a new one."
+        for why, names in lapsed.items()
+    ]
+
+
+def conditions(index: Index, scanners: Iterable[str]) -> dict[str, Any]:
     """What made a run's masks and confidences. Scanners go by a hash, since a folder may name a patient."""
-    settings = {name: value for name, value in description["settings"].items() if name not in _WITHOUT_EFFECT}
-    states = {scanner: Journal.of(run, scanner).state_file for scanner in scanners}
+    settings = {name: value for name, value in index.fact("settings").items() if name not in _WITHOUT_EFFECT}
+    known = filter(None, map(index.scanner, scanners))
     return {
-        "judge": description.get("judge", "format 1"),
+        "judge": index.fact("judge"),
         "settings": digest(repr(sorted(settings.items()))),
-        "states": {digest(name.casefold()): masks_digest(path) for name, path in states.items() if path.exists()},
+        "states": {digest(it.name.casefold()): masks_digest(tensors_of(index.run, it.tensors)) for it in known},
     }
 
 
-def why_it_lapsed(calibrated: Mapping[str, Any], present: Mapping[str, Any], scanner: str) -> str:
+def _calibration(folder: StateFolder | None) -> dict[str, Any]:
+    return (folder.description().get("calibration") if folder else None) or {}
+
+
+def _why_it_lapsed(calibrated: Mapping[str, Any], present: Mapping[str, Any], scanner: str) -> str:
     """Empty where the calibration holds for this scanner. Both are `conditions`."""
     key = digest(scanner.casefold())
     if calibrated.get("judge") != present["judge"] or present["judge"] == "several":

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from medtta.errors import MedttaError
 from medtta.io.text import digest
+from medtta.store.index import Index
 from medtta.store.own_files import set_aside, size_of
-from medtta.store.results import Result, read_results
+from medtta.store.results import Result
 
 EVALUATION_FILES = ("evaluation.csv", "evaluation_files.csv", "label_problems.csv", "evaluation.json")
 
@@ -23,15 +23,10 @@ def results_digest(results: Iterable[Result]) -> str:
     return digest(json.dumps(scored))
 
 
-def set_outdated_evaluation_aside(run: Path, results: Iterable[Result]) -> list[str]:
-    """Call it before results.csv is written again. Returns notes."""
-    if (evaluation := read_evaluation(run)) is None:
-        return []
-    try:
-        evaluated = evaluation.get("results") or results_digest(read_results(run))  # Format 1 kept no digest.
-    except MedttaError:
-        evaluated = ""
-    if evaluated == results_digest(results):
+def set_outdated_evaluation_aside(index: Index, results: Iterable[Result]) -> list[str]:
+    """Returns notes."""
+    run = index.run
+    if size_of(run / "evaluation.json") is None or index.fact("_evaluated") == results_digest(results):
         return []
     for name in EVALUATION_FILES:
         if size_of(run / name) is not None:

@@ -1,6 +1,7 @@
 """Taking an output folder for one process, without touching what isn't ours."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from medtta.errors import MedttaError
-from medtta.io.atomic import PARTIAL_SUFFIX
+from medtta.io.atomic import PARTIAL_SUFFIX, give_to_folders_owner, make_folder
+from medtta.store.own_files import LEDGER
 
 LOCK = ".medtta.lock"
-TABLES_LOCK = ".medtta.tables"
-_HARMLESS = (LOCK, TABLES_LOCK, PARTIAL_SUFFIX, ".DS_Store", "Thumbs.db")
+CHANGE_LOCK = ".medtta.tables"
+_HARMLESS = (LOCK, CHANGE_LOCK, LEDGER, PARTIAL_SUFFIX, ".DS_Store", "Thumbs.db")
 
 
 @contextmanager
@@ -24,8 +26,8 @@ def claim_folder(folder: Path, *, marker: str, kind: str) -> Iterator[None]:
             read_marker(folder / marker, "format_version")
         elif folder.exists() and (folder.is_file() or any(not it.name.endswith(_HARMLESS) for it in folder.iterdir())):
             raise MedttaError(f"{folder} is neither empty nor a medtta {kind} folder; choose another")
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / LOCK, timeout=0)
+        make_folder(folder)
+        lock = FileLock(folder / LOCK, timeout=0, on_acquired=lambda _: give_to_folders_owner(folder / LOCK))
         lock.acquire()
     except Timeout:
         raise MedttaError(f"another process is using the {kind} folder {folder}") from None
@@ -37,9 +39,15 @@ def claim_folder(folder: Path, *, marker: str, kind: str) -> Iterator[None]:
         lock.release()
 
 
-def tables_lock(run: Path) -> BaseFileLock:
-    """Held briefly by whatever changes a run's tables or decisions, also while the service has claimed the folder."""
-    return FileLock(run / TABLES_LOCK)
+def change_lock(run: Path) -> BaseFileLock:
+    """Held briefly by whatever changes a run's results or decisions, also while the service has claimed the folder."""
+    return FileLock(
+        run / CHANGE_LOCK, poll_interval=0.005, on_acquired=lambda _: give_to_folders_owner(run / CHANGE_LOCK)
+    )
+
+
+def is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK)
 
 
 def read_marker(path: Path, *keys: str) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from medtta.io.atomic import write_atomically
+from medtta.io.atomic import make_folder, write_atomically
 from medtta.io.sources import checksum
-from medtta.store.layout import moved
 
 SET_ASIDE = "set_aside"
 LEDGER = ".medtta.written"
@@ -34,34 +33,16 @@ def unused_name(folder: Path, name: str) -> str:
     return str(path.with_name(f"{uuid.uuid4().hex[:8]}-{path.name}")) if os.path.lexists(folder / name) else name
 
 
-def move(folder: Path, name: str, new_name: str) -> None:
-    (folder / new_name).parent.mkdir(parents=True, exist_ok=True)
-    (folder / name).rename(folder / new_name)
-
-
-def set_aside(folder: Path, name: str, as_name: str | None = None) -> None:
-    move(folder, name, unused_name(folder, f"{SET_ASIDE}/{as_name or name}"))
-
-
-def set_aside_counterpart(run: Path, name: str) -> None:
-    """An output under the other verdict, as a killed run or a person leaves one, must not stand beside `name`."""
-    for other in {moved(name, True), moved(name, False)} - {name}:
-        if size_of(run / other) is not None:
-            set_aside(run, other)
-
-
-def remove_own(folder: Path, name: str, written: str) -> None:
-    """Delete a file that still has the checksum `written`, and set aside anything else of its name."""
-    if is_unchanged(folder / name, written):
-        (folder / name).unlink()
-    elif size_of(folder / name) is not None:
-        set_aside(folder, name)
+def set_aside(folder: Path, name: str) -> None:
+    new_path = folder / unused_name(folder, f"{SET_ASIDE}/{name}")
+    make_folder(new_path.parent)
+    (folder / name).rename(new_path)
 
 
 def write_own(folder: Path, name: str, content: bytes, earlier: str = "", *, durable: bool = False) -> str:
     """Write a file, first setting aside whatever is there unless it has the `earlier` checksum. Returns the new one."""
     path, written = folder / name, checksum(content)
-    if size_of(path) and not path.is_dir() and not (is_unchanged(path, earlier) or is_unchanged(path, written)):
+    if size_of(path) and not path.is_dir() and not is_unchanged(path, f"{earlier} {written}"):
         set_aside(folder, name)
     write_atomically(path, content, durable=durable)
     return written
@@ -79,19 +60,26 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def holds_own(self, name: str) -> bool:
-        """Whether writing it would set nothing aside."""
-        return not size_of(self.folder / name) or is_unchanged(self.folder / name, self._known().get(name, ""))
+    def set_aside_if_edited(self, name: str) -> None:
+        if size_of(self.folder / name) and not is_unchanged(self.folder / name, self._known().get(name, "")):
+            set_aside(self.folder, name)
 
     def write(self, name: str, content: bytes | str) -> None:
         content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        with self._changing(name, checksum(content)) as earlier:
+        if self._known().get(name) == (written := checksum(content)) and is_unchanged(self.folder / name, written):
+            return
+        with self._changing(name, written) as earlier:
             write_own(self.folder, name, content, earlier, durable=True)
 
+    def adopt(self, name: str) -> None:
+        """Take a file for ours as it is."""
+        with self._changing(name, checksum((self.folder / name).read_bytes())):
+            pass
+
     def append(self, name: str, text: str) -> bool:
-        """In constant time. False, with nothing done, if the file is not of the length that we left."""
-        size, _, crc = self._known().get(name, "").partition("-")
-        if " " in crc or size != str(size_of(self.folder / name)):
+        """In constant time. False, with nothing done, if the file's length or time is not as we left it."""
+        size, _, crc = (known := self._known()).get(name, "").partition("-")
+        if " " in crc or size != str(size_of(self.folder / name)) or not known.items() >= self._time(name).items():
             return False
         more = text.encode(errors="backslashreplace")
         written = f"{int(size) + len(more)}-{zlib.crc32(more, int(crc, 16)):08x}"
@@ -106,7 +94,10 @@ class Ledger:
         earlier = known.get(name, "")
         write_atomically(self.folder / LEDGER, json.dumps(known | {name: f"{earlier} {written}"}), durable=True)
         yield earlier
-        write_atomically(self.folder / LEDGER, json.dumps(known | {name: written}), durable=True)
+        write_atomically(self.folder / LEDGER, json.dumps(known | {name: written} | self._time(name)), durable=True)
+
+    def _time(self, name: str) -> dict[str, str]:
+        return {f"time of {name}": str((self.folder / name).stat().st_mtime_ns)}
 
     def _known(self) -> dict[str, str]:
         return json.loads((self.folder / LEDGER).read_bytes()) if size_of(self.folder / LEDGER) else {}

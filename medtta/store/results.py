@@ -2,15 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import astuple, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from medtta.errors import MedttaError
-from medtta.io.tables import read_table, table_text
-from medtta.store.applied import Applied
-from medtta.store.folders import read_marker
-from medtta.store.migrations import check_format
+from medtta.io.tables import table_text
+from medtta.reasons import NO_FRONTAL_CHEST
 
 Status = Literal["accepted", "abstained", "skipped", "failed"]
 STATUSES: tuple[Status, ...] = ("accepted", "abstained", "skipped", "failed")
@@ -24,6 +21,7 @@ class ClassResult:
     reason: str = ""
     expected_dice_before: float | None = None
     expected_dice_after: float | None = None
+    reason_code: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +52,29 @@ class Result:
     labelmap: str = ""
     review: str = ""
     """A person's standing decision: accepted, rejected or corrected."""
+    reason_code: str = ""
     classes: dict[str, ClassResult] = field(default_factory=dict)
     """By name. Empty for a model whose one class is the lungs."""
+
+    @property
+    def has_mask(self) -> bool:
+        return self.status in ("accepted", "abstained")
+
+    @property
+    def is_chest(self) -> bool:
+        """It was segmented, and is an upright frontal chest."""
+        return self.has_mask and self.reason_code not in NO_FRONTAL_CHEST
+
+    def as_list(self) -> list[Any]:
+        return [*(getattr(self, it) for it in COLUMNS), {name: astuple(it) for name, it in self.classes.items()}]
+
+    @classmethod
+    def from_list(cls, values: list[Any]) -> Result:
+        values[-1] = {name: ClassResult(*parts) for name, parts in values[-1].items()}
+        return cls(*values)
+
+
+COLUMNS = [column.name for column in fields(Result)][:-1]
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,7 @@ class Flag:
     file: str
     radiographs: int
     """How many of the study's radiographs were abstained on or failed."""
+    reason_code: str
 
 
 @dataclass(frozen=True)
@@ -112,16 +132,18 @@ class Run:
 
     @property
     def flagged(self) -> list[Flag]:
-        """Worst first. A file with no study UID is a study of its own."""
-        studies: dict[str, list[Result]] = defaultdict(list)
-        for result in sorted(filter(needs_review, self.results), key=worst_first):
-            studies[result.study_uid or f"/{result.file}"].append(result)
-        return [
-            Flag(
-                worst.study_uid, worst.scanner, worst.status, worst.confidence, worst.reason, worst.file, 1 + len(rest)
-            )
-            for worst, *rest in studies.values()
-        ]
+        return flags_of(self.results)
+
+
+def flags_of(results: Iterable[Result]) -> list[Flag]:
+    """Worst first. A file with no study UID is a study of its own."""
+    studies: dict[str, list[Result]] = defaultdict(list)
+    for result in sorted(filter(needs_review, results), key=lambda it: (rank(it), it.file)):
+        studies[result.study_uid or f"/{result.file}"].append(result)
+    return [
+        Flag(it.study_uid, it.scanner, it.status, it.confidence, it.reason, it.file, 1 + len(rest), it.reason_code)
+        for it, *rest in studies.values()
+    ]
 
 
 def needs_review(result: Result) -> bool:
@@ -132,9 +154,10 @@ def is_doubtful(result: Result) -> bool:
     return result.status == "abstained" or (result.status == "failed" and not result.other_view)
 
 
-def worst_first(result: Result) -> tuple[float, str]:
-    """Failures, then doubtful chests, then the pictures that are no frontal chest, whose confidence is 0."""
-    return -1 if result.confidence is None else result.confidence or 2, result.file
+def rank(result: Result) -> float:
+    """Worst first: failures, doubtful chests, doubtful pictures of anything else, the rest, and what was skipped."""
+    group = 0 if is_doubtful(result) else 2 if result.status == "skipped" else 1
+    return 10 * group + ((result.confidence or 0) if result.is_chest else 2 if result.has_mask else -1)
 
 
 def count_statuses(results: Iterable[Result]) -> dict[str, int]:
@@ -148,67 +171,10 @@ def as_table(kind: type, rows: Sequence[Any], header: bool = True) -> str:
 
 
 def results_table(results: Sequence[Result], classes: Collection[str], header: bool = True) -> str:
-    of_classes = {f"{part} {name}": (name, part) for part in _CLASS_READERS for name in classes}
+    of_classes = {f"{part.name} {name}": (name, part.name) for part in fields(ClassResult) for name in classes}
     rows = (
-        {column: getattr(it, column) for column in _READERS}
+        {column: getattr(it, column) for column in COLUMNS}
         | {column: getattr(it.classes.get(name), part, None) for column, (name, part) in of_classes.items()}
         for it in results
     )
-    return table_text([*_READERS, *of_classes], rows, header)
-
-
-def read_description(run: Path) -> dict[str, Any]:
-    description = read_marker(run / "run.json", "format_version", "model_hash", "settings", "finished")
-    check_format(description["format_version"], run / "run.json")
-    return description
-
-
-def open_run(run: str | Path) -> Run:
-    """Read a finished run folder."""
-    path = Path(run)
-    if not (path / "run.json").exists():
-        raise MedttaError(f"{path} is not a run folder; `medtta adapt --out` makes one")
-    description = read_description(path)
-    if not description["finished"]:
-        raise MedttaError(f"the run in {path} has not finished; the same `medtta adapt` command finishes it")
-    reviewed: dict[str, Any] = {applied.file: applied.columns for applied in Applied.all_of(path)}
-    return Run(
-        path,
-        description["settings"]["method"],
-        description["model"],
-        description["model_hash"],
-        description["threshold"],
-        [replace(it, **reviewed[it.file]) if it.file in reviewed else it for it in read_results(path)],
-        [ScannerSummary(**scanner) for scanner in description["scanners"]],
-        description["notes"],
-    )
-
-
-def read_results(run: Path) -> list[Result]:
-    try:
-        return [_result(row) for row in read_table(run / "results.csv")]
-    except OSError, TypeError, ValueError:
-        raise MedttaError(
-            f"{run / 'results.csv'} is missing or damaged; the same `medtta adapt` command rewrites it"
-        ) from None
-
-
-def flagged(run: str | Path) -> list[Flag]:
-    """The studies of a run that a person must look at, worst first."""
-    return open_run(run).flagged
-
-
-def _result(row: dict[str, str]) -> Result:
-    values: dict[str, Any] = {name: _READERS[name](cell) for name, cell in row.items() if name in _READERS}
-    classes: dict[str, dict[str, Any]] = defaultdict(dict)
-    for (part, _, name), cell in ((column.partition(" "), cell) for column, cell in row.items()):
-        if name and part in _CLASS_READERS:
-            classes[name][part] = _CLASS_READERS[part](cell)
-    values["classes"] = {name: ClassResult(**parts) for name, parts in classes.items()}
-    return Result(**dict[str, Any](study_uid="", scanner="") | values)
-
-
-_READERS, _CLASS_READERS = (
-    {column.name: float if column.type == float | None else str for column in fields(kind) if column.name != "classes"}
-    for kind in (Result, ClassResult)
-)
+    return table_text([*COLUMNS, *of_classes], rows, header)

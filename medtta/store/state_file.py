@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,8 @@ import safetensors
 import safetensors.numpy
 
 from medtta.errors import MedttaError, one_line
-from medtta.io.atomic import write_atomically
+from medtta.store.conversion.formats import FORMAT, check_format, upgrade_tensors
 from medtta.store.history import History
-from medtta.store.migrations import FORMAT, check_format, upgrade_progress, upgrade_tensors
 
 _BOOKKEEPING = ("seen", "pictures", "monitor.")
 
@@ -29,30 +28,31 @@ class ScannerState:
     account: str = "Not adapted: no radiograph to learn from."
     confidence: float | None = None
     """The scanner's mean confidence when the state was first saved."""
-    progress: dict[str, Any] = field(default_factory=dict)
-    """A run's own bookkeeping. Empty in a state folder."""
     history: History = field(default_factory=History)
-    """In a run's own copy, as it was before that run."""
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> ScannerState:
+        known = {it.name: values[it.name] for it in fields(cls) if it.name in values}
+        return replace(cls(**known), history=History.from_json(values.get("history", {})))
 
 
-def write_state(path: Path, state: ScannerState, tensors: Mapping[str, Any], *, durable: bool = True) -> None:
+def state_bytes(state: ScannerState, tensors: Mapping[str, Any]) -> bytes:
     """`tensors` are arrays, or PyTorch's on the CPU."""
     metadata = {"medtta": json.dumps({"format_version": FORMAT} | asdict(state))}
     arrays = {name: tensor.numpy() if hasattr(tensor, "numpy") else tensor for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata), durable=durable)
+    return safetensors.numpy.save(arrays, metadata)
 
 
 def read_description(path: Path) -> ScannerState:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["medtta"])
-        check_format(description.pop("format_version"), path)
-        state = ScannerState(**description | {"history": History.from_json(description.get("history", {}))})
+        check_format(description["format_version"], path)
+        return ScannerState.from_json(description)
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise MedttaError(
             f"the scanner state {path} is damaged ({one_line(error)}); delete it to start afresh"
         ) from None
-    return replace(state, progress=upgrade_progress(state.progress))
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
@@ -61,10 +61,10 @@ def read_tensors(path: Path) -> dict[str, Any]:
     return upgrade_tensors(safetensors.numpy.load_file(path))
 
 
-def masks_digest(path: Path) -> str:
+def masks_digest(tensors: Mapping[str, Any]) -> str:
     """Of the part of a state that decides masks."""
     digest = hashlib.sha256()
-    for name, tensor in sorted(read_tensors(path).items()):
+    for name, tensor in sorted(tensors.items()):
         if not name.startswith(_BOOKKEEPING):
             digest.update(name.encode() + tensor.tobytes())
     return digest.hexdigest()[:32]

@@ -5,19 +5,19 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from medtta.errors import MedttaError
 from medtta.io.atomic import remove_partial_files, write_atomically
 from medtta.io.text import digest, slug
+from medtta.store.conversion.formats import FORMAT, KnownModel, check_format, is_replaced_by, is_same_model
+from medtta.store.conversion.states import convert_state_folder, why_unknown
 from medtta.store.folders import claim_folder, read_marker
-from medtta.store.migrations import FORMAT, KnownModel, check_format, is_replaced_by, is_same_model
-from medtta.store.own_files import SET_ASIDE
-from medtta.store.state_file import ScannerState, read_description, write_state
+from medtta.store.state_file import ScannerState, read_description, state_bytes
 
 MARKER = "state.json"
-FORMAT_1_COPY = f"{SET_ASIDE}/format_1"
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,6 @@ class HashOnly:
     """A model of which nothing is at hand but its hash."""
 
     hash: str
-    format_1_hash: str = ""
-    is_shipped: bool = False
 
 
 class StateFolder:
@@ -44,12 +42,7 @@ class StateFolder:
         if not (self.files() or held.get("calibration")):
             return
         if not (is_same_model(held["model_hash"], model) or is_replaced_by(held["model_hash"], model)):
-            is_old = held["format_version"] < FORMAT and not model.format_1_hash
-            advice = (
-                "if it is this model's, run `medtta adapt --state` on it once"
-                if is_old
-                else "use a new folder, or reset it"
-            )
+            advice = why_unknown(held, model) or "use a new folder, or reset it"
             raise MedttaError(f"the state in {self.path} was made with another model; {advice}")
         if held["method"] != method:
             raise MedttaError(
@@ -64,18 +57,10 @@ class StateFolder:
     def bind(self, model: KnownModel, method: str) -> list[str]:
         """Tie the folder to a model and method, bringing it to today's format. Returns notes."""
         self.check(model, method)
-        remove_partial_files(self.path, ["scanners"])
-        held, notes = self.description(), []
-        if held["format_version"] < FORMAT and not (self.path / FORMAT_1_COPY).exists():
-            self._copy_to(self.path / FORMAT_1_COPY)
-        if is_replaced_by(held["model_hash"], model):
-            self._copy_to(self.path / FORMAT_1_COPY)
-            for path in self.files():
-                path.unlink()
-            notes.append(
-                f"The state was made with the earlier shipped model. It is set aside in {self.path / FORMAT_1_COPY}, "
-                "and its scanners are fitted again."
-            )
+        remove_partial_files(self.path)
+        remove_partial_files(self.path / "scanners")
+        held = self.description()
+        notes = convert_state_folder(self.path / MARKER, held, self.files(), model)
         knows_more = (held["model_hash"] or "").startswith(model.hash)
         model_hash = held["model_hash"] if knows_more else model.hash
         self._describe(held | {"format_version": FORMAT, "model_hash": model_hash, "method": method})
@@ -95,18 +80,22 @@ class StateFolder:
     def files(self) -> list[Path]:
         return sorted(self.path.glob("scanners/*.safetensors"))
 
-    def save(self, scanner: str, state: ScannerState, tensors: Mapping[str, Any], *, is_folder: bool) -> None:
+    def content(self, scanner: str, state: ScannerState, tensors: Mapping[str, Any], *, is_folder: bool) -> bytes:
         """A folder may be named after a patient, so a scanner that `is_folder` is kept under a hash of its name."""
+        return state_bytes(replace(state, scanner=anonymous_name(scanner) if is_folder else scanner), tensors)
+
+    def save(self, scanner: str, content: bytes, *, is_folder: bool) -> None:
         earlier = self.file(scanner)
-        path = self._anonymous_file(scanner) if is_folder else earlier
-        write_state(path, replace(state, scanner=anonymous_name(scanner) if is_folder else scanner), tensors)
+        write_atomically(path := self._anonymous_file(scanner) if is_folder else earlier, content, durable=True)
         if path != earlier:
             earlier.unlink(missing_ok=True)
 
     def revision(self, scanner: str) -> str:
         """Changes whenever the scanner's file does; empty when there is none."""
-        path = self.file(scanner)
-        return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""
+        if not (path := self.file(scanner)).exists():
+            return ""
+        status = path.stat()
+        return _hash_of(path, status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
 
     def store_calibration(self, calibration: dict[str, Any] | None) -> None:
         self._describe(self.description() | {"calibration": calibration})
@@ -114,15 +103,15 @@ class StateFolder:
     def _anonymous_file(self, scanner: str) -> Path:
         return self.path / "scanners" / f"{anonymous_name(scanner).replace(' ', '-')}.safetensors"
 
-    def _copy_to(self, target: Path) -> None:
-        """As a state folder of its own. The marker goes last, and is never replaced."""
-        (target / "scanners").mkdir(parents=True, exist_ok=True)
-        for path in (*self.files(), self.path / MARKER):
-            if not (copy := target / path.relative_to(self.path)).exists():
-                write_atomically(copy, path.read_bytes(), durable=True)
-
     def _describe(self, description: dict[str, Any]) -> None:
-        write_atomically(self.path / MARKER, json.dumps(description, indent=2), durable=True)
+        if description != self.description():
+            write_atomically(self.path / MARKER, json.dumps(description, indent=2), durable=True)
+
+
+@lru_cache(1024)
+def _hash_of(path: Path, *_: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def anonymous_name(scanner: str) -> str:

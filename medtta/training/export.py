@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
-from medtta.engine.engine import Engine, Segmentation, Snapshot
+from medtta.engine.runner import Runner, Segmentation, Snapshot
 from medtta.errors import MedttaError
 from medtta.imaging.dice import dice
 from medtta.io.decoders import Decoders
@@ -25,11 +25,11 @@ from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
 from medtta.pipeline.worker import Job, Opened, Worker, decoding
 from medtta.settings import Settings
+from medtta.store.conversion.formats import is_same_model
 from medtta.store.folders import claim_folder
-from medtta.store.journal import Journal
-from medtta.store.migrations import is_same_model, upgrade_run_settings
-from medtta.store.results import Result, Run, open_run, read_description
-from medtta.store.state_file import read_tensors
+from medtta.store.opening import open_index
+from medtta.store.results import Result, Run
+from medtta.store.scanner_states import tensors_of
 from medtta.training.saving import MARKER, as_onnx, plain_config, save_bundle
 from medtta.training.tuning import check_can_be_saved, tuned
 
@@ -79,16 +79,19 @@ def export(
         model: where the run's model is now, if it has moved.
         steps: of four radiographs each.
     """
-    finished, out = open_run(run), Path(out)
-    description = read_description(finished.path)
-    results = _results_of(finished, scanner)
+    with open_index(Path(run)) as index:
+        finished, out = index.as_run(index.results()), Path(out)
+        results = _results_of(finished, scanner)
+        known = index.scanner(results[0].scanner) if results else None
+        state = Snapshot.from_stored(tensors_of(index.run, known.tensors if known else ""))
+        source, root, stored = model or index.located("model_source"), index.located("input"), index.fact("settings")
     if onnx and not find_spec("onnx"):
         raise MedttaError("--onnx needs the extra medtta[onnx]")
     if steps < 1:
         raise MedttaError(f"steps must be 1 or more, not {steps}")
-    if not (source := model or description.get("model_source")):
+    if not source:
         raise MedttaError(f"the run in {run} doesn't say where its model is; give it as --model")
-    settings = Settings.load(upgrade_run_settings(description["settings"]))
+    settings = Settings.load(stored)
     loaded = load_model(source, trust_model=trust_model, settings=settings.model)
     if not is_same_model(finished.model_hash, loaded):
         raise MedttaError(f"{source} is not the model that made {run}; give that one as --model")
@@ -96,15 +99,15 @@ def export(
     if onnx:
         as_onnx(loaded, loaded.network)  # To fail before the fitting
 
-    job = Job(Path(description["input"]), finished.path, settings, finished.threshold, device)
+    job = Job(Path(root or ""), finished.path, settings, finished.threshold, device)
     with claim_folder(out, marker=MARKER, kind="bundle"), closing(Decoders(settings.worker_count)) as decoders:
         reference = load_reference(settings.reference, trust_model)
         worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
         read = _read(worker, results)
         held_out, learned = read[::HELD_OUT], [case for place, (_, case) in enumerate(read) if place % HELD_OUT]
-        network = _fitted(worker, results[0].scanner, learned, steps)
+        network = _fitted(worker, state, learned, steps)
         cases = [case for _, case in held_out]
-        of_run = _segmented(worker.engine, cases, worker)
+        of_run = _segmented(worker.runner, cases, worker)
         after, before = (_expected_dice(it, worker, cases, of_run) for it in (network, loaded.network))
         harmed = [name for name in after if name and after[name] < before[name] - HARM]
         if has_helped := fmean(after.values()) > fmean(before.values()) and not harmed:
@@ -113,7 +116,7 @@ def export(
             network, after = loaded.network, before
             notes = [*_notes(loaded), HARMED.format(" and the ".join(harmed)) if harmed else KEPT]
         classes = {
-            name: (before[name], after[name], fmean(it.verdict.assessed.classes[name].expected_dice for it in of_run))
+            name: (before[name], after[name], fmean(it.after.assessed.classes[name].expected_dice for it in of_run))
             for name in after
             if name
         }
@@ -132,7 +135,7 @@ def _results_of(run: Run, scanner: str) -> list[Result]:
     exact = [name for name in names if name.casefold() == scanner.casefold()]
     if len(found := exact or [name for name in names if scanner.casefold() in name.casefold()]) != 1:
         raise MedttaError(f"{scanner!r} doesn't name one scanner of {run.path}, which has: {'; '.join(names[:12])}")
-    chests = [it for it in run.results if it.scanner == found[0] and it.confidence and it.review != "rejected"]
+    chests = [it for it in run.results if it.scanner == found[0] and it.is_chest and it.review != "rejected"]
     return sorted(chests, key=lambda result: digest(result.file))
 
 
@@ -156,20 +159,20 @@ def _exists(path: Path) -> bool:
     return False
 
 
-def _fitted(worker: Worker, scanner: str, cases: Sequence[Case], steps: int) -> Upright:
+def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int) -> Upright:
     """On the pseudo-labels of the run's method, in the state that the run left."""
-    engine, size = worker.engine, cases[0].image.shape[-2:]
-    engine.load(Snapshot.from_stored(read_tensors(Journal.of(worker.job.run, scanner).state_file)))
+    runner, size = worker.runner, cases[0].image.shape[-2:]
+    runner.load(state)
     examples = []
     for case in cases:
         if worker.settings.episode in ("image", "study"):  # Those leave no state.
-            engine.learn([case])
-        examples.append((F.interpolate(case.image[None], size), F.interpolate(engine.pseudo_labels(case), size)))
-    return tuned(replace(worker.model, classes=engine.told_classes), examples, steps, worker.settings)
+            runner.learn([case])
+        examples.append((F.interpolate(case.image[None], size), F.interpolate(runner.pseudo_labels(case), size)))
+    return tuned(replace(worker.model, classes=runner.told_classes), examples, steps, worker.settings)
 
 
-def _segmented(engine: Engine, cases: Sequence[Case], worker: Worker) -> list[Segmentation]:
-    made = [it for case in cases for it in engine.segment([case], worker.job.threshold)]
+def _segmented(runner: Runner, cases: Sequence[Case], worker: Worker) -> list[Segmentation]:
+    made = [it for case in cases for it in runner.segment([case], worker.job.threshold)]
     if problem := next((it for it in made if isinstance(it, MedttaError)), None):
         raise MedttaError(f"the model can't be exported: {problem}")
     return [it for it in made if isinstance(it, Segmentation)]
@@ -182,14 +185,16 @@ def _expected_dice(
 
     A network that has lost a class is sure of that, so one that the reference lacks is held against the run's.
     """
-    classes = worker.engine.told_classes
-    made = _segmented(Engine(network, classes, Settings(method="none"), worker.reference), cases, worker)
-    expected = {MASK: fmean(it.verdict.assessed.expected_dice for it in made)}
+    classes = worker.runner.told_classes
+    made = _segmented(Runner(network, classes, Settings(method="none"), worker.reference), cases, worker)
+    expected = {MASK: fmean(it.after.assessed.expected_dice for it in made)}
     for place, structure in enumerate(classes.structures, 1):
         figures = []
         for own, runs in zip(made, of_run, strict=True):
-            figure = (own if structure.is_known else runs).verdict.assessed.classes[structure.name].expected_dice
-            apart = 0 if structure.is_known else 1 - float(dice(own.layers[place] > 0, runs.layers[place] > 0))
+            figure = (own if structure.is_known else runs).after.assessed.classes[structure.name].expected_dice
+            apart = (
+                0 if structure.is_known else 1 - float(dice(own.after.layers[place] > 0, runs.after.layers[place] > 0))
+            )
             figures.append(max(1 - math.hypot(1 - figure, apart), 0))
         expected[structure.name] = fmean(figures)
     if not classes.has_lungs:

@@ -17,6 +17,7 @@ from medtta.engine.case import Case
 from medtta.errors import MedttaError, NotRadiograph
 from medtta.imaging.dice import dice
 from medtta.imaging.geometry import take_from
+from medtta.io.decoders import under_limits
 from medtta.io.inventory import Entry, quiet_pydicom, take_inventory
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.reading import Subject, better_flip
@@ -137,8 +138,8 @@ def _example(
 ) -> tuple[Case, tuple[Tensor, Tensor]]:
     """The input, and its classes' probabilities. Whatever the label doesn't say stays as the model sees it."""
     model = segmenter.model
-    radiograph = read_radiograph(
-        root / entry.file, model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
+    radiograph = under_limits(
+        read_radiograph, root / entry.file, model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
     )
     case, subject = segmenter.case(entry, radiograph), Subject(radiograph.shape, entry.grid, entry.sop_uid)
     image = F.interpolate(case.image[None], model.example.shape[-2:])

@@ -33,5 +33,5 @@ def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, s
             layer.train()
     rate = PRETRAINED_RATE if any(hasattr(layer, "load_pretrained") for layer in network.modules()) else 1
     generator = torch.Generator().manual_seed(settings.seed)
-    fine_tune(network, {}, examples, model.classes, steps, rate, generator, settings.may_mix, BATCH)
+    fine_tune(network, examples, model.classes, steps, rate, generator, settings.may_mix, BATCH)
     return network.eval().requires_grad_(False)

@@ -11,6 +11,7 @@ import numpy as np
 from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError, Unreadable, one_line
 from medtta.imaging.dice import dice
+from medtta.io.decoders import under_limits
 from medtta.io.dicom_header import read_dicom
 from medtta.io.formats import file_format
 from medtta.io.grid import Grid
@@ -52,7 +53,7 @@ class _Label:
 
 
 def read_mask(path: Path) -> np.ndarray:
-    """Everything that is marked, on the file's own grid, rows first."""
+    """Everything that is marked in one of our own masks, rows first."""
     return np.logical_or.reduce([mask for _, mask in _read(path, "").segments])
 
 
@@ -64,7 +65,7 @@ def read_numbers(path: Path) -> np.ndarray:
 
 def read_segments(paths: Sequence[Path], subject: Subject) -> list[Segment]:
     """Every class of a label, on the radiograph's grid. Those without names come in the order of their values."""
-    labels = [_read(path, subject.sop_uid) for path in paths]
+    labels = [under_limits(_read, path.absolute(), subject.sop_uid) for path in paths]
     return [(name, _laid(mask, label, subject)) for label in labels for name, mask in label.segments]
 
 
@@ -79,7 +80,7 @@ def read_lungs(paths: Sequence[Path], subject: Subject) -> np.ndarray:
     Raises:
         Unreadable: with the cause, also for what can't be a label of lungs.
     """
-    labels = [_read(path, subject.sop_uid) for path in paths]
+    labels = [under_limits(_read, path.absolute(), subject.sop_uid) for path in paths]
     lungs = np.logical_or.reduce([_lungs_of(label, subject) for label in labels])
     if not lungs.any():
         raise Unreadable("it is empty")

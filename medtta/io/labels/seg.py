@@ -26,7 +26,7 @@ def source_uids(path: Path) -> list[str] | None:
 def seg_segments(seg: Dataset, sop_uid: str) -> list[tuple[str, np.ndarray]]:
     """The name and mask of each segment of one radiograph.
 
-    highdicom's reader is not used, since it refuses the SEGs that format 1 wrote.
+    highdicom's reader is not used, since it refuses SEGs with small flaws, as many programs write them.
     """
     check_shape(seg.Rows, seg.Columns)
     names = {item.SegmentNumber: _name(item) for item in seg.SegmentSequence if item.SegmentNumber}

@@ -1,0 +1,119 @@
+"""What is approved: a pure function of a result, its threshold, and people's decisions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from medtta.reasons import in_english, main_code
+from medtta.store.layout import BEFORE_REVIEW, CORRECTED, IF_ABSTAINED, PNG, Output, folder_of, suffix_of, view_name
+from medtta.store.records import Decision, Record
+from medtta.store.results import Result
+
+LAPSED = "a person's decision has lapsed, since the radiograph or its mask has changed"
+_COLUMN_OF = {
+    "masks": "mask",
+    "labelmaps": "labelmap",
+    "probabilities": "probabilities",
+    "uncertain": "abstention_mask",
+    "previews": "preview",
+}
+
+
+class Copy(NamedTuple):
+    """What belongs at one path of the run folder."""
+
+    output: Output
+    is_reviewed: bool = False
+    """As a person approved it, and not as the model left it."""
+
+
+@dataclass(frozen=True)
+class Approval:
+    record: Record
+    result: Result
+    """With the verdict that holds now, and where its files belong."""
+    decision: Decision | None
+    """The one that stands."""
+    lapsed: Decision | None
+    copies: dict[str, Copy]
+
+    @property
+    def is_approved(self) -> bool:
+        return _is_approved(self.result, self.decision)
+
+    @property
+    def correction(self) -> str:
+        return self.decision.correction if self.decision else ""
+
+
+def approval(record: Record, decisions: Sequence[Decision]) -> Approval:
+    """`decisions` are, in order, those on its picture, and on any that its file held before."""
+    kept = not_undone(decisions)
+    decision = next((it for it in reversed(kept) if it.picture in record.pictures), None)
+    if decision and decision.decision == "accepted" and not decision.correction and decision.figures != record.figures:
+        decision = None
+    lapsed = kept[-1] if kept and not decision else None
+
+    result = judged(record)
+    copies, columns = _copies(record, result, decision)
+    took_out = decision.comment if decision and decision.decision == "rejected" and decision.left else ""
+    columns["note"] = "; ".join(filter(None, [result.note, took_out, LAPSED * bool(lapsed)]))
+    if decision:
+        columns["review"] = "corrected" if decision.correction and _is_approved(result, decision) else decision.decision
+    return Approval(record, replace(result, **columns), decision, lapsed, copies)
+
+
+def not_undone(decisions: Iterable[Decision]) -> list[Decision]:
+    """Acceptances, rejections and corrections. An undo takes back the latest one on its picture."""
+    kept: list[Decision] = []
+    for it in decisions:
+        if it.decision == "undone":
+            for place in [place for place, earlier in enumerate(kept) if earlier.picture == it.picture][-1:]:
+                del kept[place]
+        elif it.decision != "commented":
+            kept.append(it)
+    return kept
+
+
+def judged(record: Record) -> Result:
+    """The model's verdict under the record's rule."""
+    if not record.trusts:
+        return record.result
+    verdict = record.verdict
+    classes = {
+        name: replace(it, reason=in_english(verdict.by_class[name]), reason_code=main_code(verdict.by_class[name]))
+        for name, it in record.result.classes.items()
+    }
+    return replace(
+        record.result,
+        status="accepted" if verdict.accepted else "abstained",
+        confidence=verdict.confidence,
+        reason=in_english(verdict.reasons),
+        reason_code=main_code(verdict.reasons),
+        classes=classes,
+    )
+
+
+def _is_approved(result: Result, decision: Decision | None) -> bool:
+    return decision.decision != "rejected" if decision else result.status == "accepted"
+
+
+def _copies(record: Record, result: Result, decision: Decision | None) -> tuple[dict[str, Copy], dict[str, Any]]:
+    """And the columns that name them: the approved copy, or without one the model's."""
+    copies, columns = {}, dict[str, Any]()
+    is_approved = decision and _is_approved(result, decision)
+    for output in record.outputs:
+        folder = own_folder = folder_of(output)
+        if folder in IF_ABSTAINED and result.status != "accepted":
+            own_folder = IF_ABSTAINED[folder]
+        elif folder in IF_ABSTAINED and decision:
+            own_folder = f"{BEFORE_REVIEW}/{folder}"
+        name = ""
+        if not (decision and decision.left.get(output) == ""):
+            copies[name := view_name(own_folder, record.file, suffix_of(output))] = Copy(output)
+        if decision and is_approved and folder in (("masks", "labelmaps") if decision.correction else IF_ABSTAINED):
+            copies[name := view_name(folder, record.file, suffix_of(output))] = Copy(output, is_reviewed=True)
+        columns.setdefault(_COLUMN_OF[folder], name)
+    if decision and is_approved and decision.correction:
+        copies[view_name(CORRECTED, record.file, PNG)] = Copy(CORRECTED + PNG, is_reviewed=True)
+    return copies, columns

@@ -1,0 +1,100 @@
+"""A person's corrected mask: reading it, and carrying it into each of a radiograph's outputs."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+
+from medtta.anatomy.names import kind_of, names_lung
+from medtta.errors import MedttaError
+from medtta.imaging.labelmaps import as_labelmap, with_other_lungs
+from medtta.imaging.turns import Turn
+from medtta.io import masks
+from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask, read_numbers, read_region
+from medtta.io.labels.values import Segment
+from medtta.io.text import now
+from medtta.io.volumes import open_nifti
+from medtta.store.index import Index
+from medtta.store.layout import PNG, SEG, Output, folder_of
+from medtta.store.objects import add_object, has_object, read_object
+from medtta.store.own_files import write_own
+from medtta.store.records import Decision, Kind, Record
+
+
+def own_output(run: Path, record: Record, *folders: str) -> Path | None:
+    """The model's, from the first of `folders` that has it."""
+    names = (name for folder in folders for output, name in record.outputs.items() if folder_of(output) == folder)
+    return next((run / name for name in names if has_object(run, name)), None)
+
+
+def present_mask(index: Index, record: Record) -> np.ndarray | None:
+    """The latest correction that stands, or else the model's."""
+    correction = index.approval(record).correction
+    path = index.run / correction if correction else own_output(index.run, record, "masks")
+    return read_mask(path) if path else None
+
+
+def has_lungs(index: Index) -> bool:
+    """Otherwise a mask is all of the model's classes together, and may rightly be empty."""
+    return bool(index.fact("lung_classes") or not index.fact("classes"))
+
+
+def read_correction(index: Index, record: Record, path: Path) -> np.ndarray:
+    if (of_its_size := own_output(index.run, record, "masks", "uncertain")) is None:
+        raise MedttaError("the run has lost this radiograph's mask; `medtta adapt` makes it again")
+    like = read_mask(of_its_size)
+    subject = Subject(like.shape, record.grid, record.result.sop_uid)
+    if not has_lungs(index):
+        return read_region([path], subject)
+    if misplaced := better_flip(lungs := read_lungs([path], subject), like):
+        raise MedttaError(f"it seems to lie the wrong way round: against the model's, {misplaced}")
+    return lungs
+
+
+def new_decision(
+    index: Index, record: Record, kind: Kind, reviewer: str, comment: str, corrected: np.ndarray | None = None
+) -> Decision:
+    """An acceptance or a rejection is of the mask that there is now, which may be an earlier correction."""
+    standing = index.approval(record)
+    picture, correction, copy = record.picture, standing.correction, ""
+    if kind == "undone":
+        if (latest := standing.decision or standing.lapsed) is None:
+            raise MedttaError(f"{record.file} has no decision to undo")
+        picture = latest.picture
+    if corrected is not None:
+        correction = add_object(index.run, content := masks.png(corrected), PNG, durable=True)
+        write_own(index.run, copy := f"reviews/{Path(correction).name}", content, durable=True)
+    about = f"x{picture}"  # With a letter first, a spreadsheet leaves it as text.
+    return Decision(now(), reviewer, record.file, kind, comment, copy, about, picture, record.figures, correction)
+
+
+def corrected_output(index: Index, record: Record, output: Output, lungs: np.ndarray) -> bytes | None:
+    """The model's own gives the header and the other classes. None where that is needed, and lost."""
+    own, values = read_object(index.run, record.outputs[output]), lungs
+    if output.endswith(SEG):
+        from medtta.io.seg import read_segments, restated  # highdicom is slow to import.
+
+        if own is None:
+            return None
+        segments = read_segments(own)
+        places = [place for place, (name, _) in enumerate(segments) if names_lung(name.rpartition("(")[2])]
+        return restated(own, "corrected", _with_correction(segments, places, lungs, record.turn))
+    if folder_of(output) == "labelmaps":
+        if own is None:
+            return None
+        numbers, places = (
+            read_numbers(index.run / record.outputs[output]),
+            [it - 1 for it in index.fact("lung_classes")],
+        )
+        segments = [(name, numbers == int(number)) for number, name in index.fact("classes").items()]
+        values = as_labelmap(_with_correction(segments, places, lungs, record.turn), places)
+    if output.endswith(PNG):
+        return masks.png(values)
+    return masks.nifti(values, record.grid, open_nifti(io.BytesIO(own)) if own else None)
+
+
+def _with_correction(segments: list[Segment], lungs: list[int], mask: np.ndarray, turn: Turn) -> list[np.ndarray]:
+    """The mask is of the classes at the places `lungs`, or without any of all. What lies over a lung stays."""
+    names = {place: name for place, (name, _) in enumerate(segments) if place in lungs or not lungs}
+    hearts = [place for place, (name, _) in enumerate(segments) if kind_of(name.rpartition("(")[2]) == "heart"]
+    return with_other_lungs([it for _, it in segments], names, mask, turn, hearts)

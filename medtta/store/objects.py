@@ -1,0 +1,45 @@
+"""Masks, corrections and tensors: named by their content, written once and never moved."""
+
+import hashlib
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+
+from medtta.io.atomic import write_atomically
+from medtta.store.layout import OBJECTS, SEG
+from medtta.store.own_files import size_of
+
+LOST = "lost"
+"""Stands for an object that there is no copy of."""
+
+
+def object_name(content: bytes, suffix: str) -> str:
+    """Its path in the run folder."""
+    digest = hashlib.sha256(content).hexdigest()
+    return f"{OBJECTS}/{digest[:2]}/{digest[:24]}{suffix}"
+
+
+def add_object(run: Path, content: bytes, suffix: str, *, durable: bool = False) -> str:
+    if read_object(run, name := object_name(content, suffix)) is None:
+        write_atomically(run / name, content, durable=durable, private=suffix == SEG)
+    return name
+
+
+def read_object(run: Path, name: str) -> bytes | None:
+    """None if it is missing or damaged, as a power cut can leave one."""
+    with suppress(FileNotFoundError):
+        content = (run / name).read_bytes()
+        return content if name.startswith(object_name(content, "")) else None
+    return None
+
+
+def has_object(run: Path, name: str) -> bool:
+    return bool(size_of(run / name))
+
+
+def remove_objects(run: Path, but: Container[str]) -> None:
+    """With whatever a killed process left half written. No other may be adding any now."""
+    for folder, _, names in (run / OBJECTS).walk():
+        for name in names:
+            if f"{OBJECTS}/{folder.name}/{name}" not in but:
+                (folder / name).unlink()

@@ -1,0 +1,31 @@
+"""Each file's row, kept ready in each form, so that the tables and the page of any run are quick to write."""
+
+import json
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from medtta.io.text import printable
+from medtta.store.approval import Approval
+from medtta.store.index import Index
+from medtta.store.results import is_doubtful, needs_review, rank, results_table
+
+
+def put_rows(index: Index, approvals: Iterable[Approval]) -> None:
+    classes, is_served = index.fact("classes", {}).values(), index.fact("served")
+
+    def columns(approval: Approval) -> tuple:
+        it, place = approval.result, approval.record.time if is_served else 0
+        verdict = it.scanner, it.status, is_doubtful(it), it.review, it.confidence
+        texts = (
+            printable(it.file),
+            it.study_uid,
+            it.sop_uid,
+            quote(it.preview),
+            printable(it.reason),
+            printable(it.note),
+        )
+        card = json.dumps([*verdict, *texts], separators=(",", ":"))  # As list.js unpacks it
+        forms = card, results_table([it], classes, header=False), json.dumps(it.as_list(), separators=(",", ":"))
+        return it.file, place, rank(it), it.status, needs_review(it), it.scanner, it.confidence, *forms
+
+    index.for_each(f"REPLACE INTO rows VALUES (?{', ?' * 9})", map(columns, approvals))
