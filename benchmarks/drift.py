@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 from common import SITES, Bench, row, site_of
-from medtta.store.journal import Journal
 from scipy import ndimage
 
 import medtta
 from medtta.imaging.dice import dice
 from medtta.pipeline.drift import drift_warning
 from medtta.store.history import History
-from medtta.store.state_file import read_description, read_tensors
+from medtta.store.opening import open_index
+from medtta.store.scanner_states import tensors_of
 from medtta.store.state_folder import StateFolder
 
 EACH_DAY, YEARS, TRIALS, FILMS, COST = 5, 20, 200, 50, 0.03
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     run, state = bench.run("stock_batch", "auto")[0], bench.fresh("drift-state")
     row("unchanged", "new warnings a year", "share of days with one")
     for site in SITES:
-        pool = [it.confidence for it in run.results if site in it.scanner and it.confidence]
+        pool = [it.confidence for it in run.results if site in it.scanner and it.is_chest]
         years = [warned_days(rng.choice(pool, 365 * EACH_DAY)) for _ in range(YEARS)]
         row(
             site, sum(day - 1 not in days for days in years for day in days) / YEARS, sum(map(len, years)) / YEARS / 365
@@ -66,8 +66,10 @@ if __name__ == "__main__":
     StateFolder(state).bind(medtta.load_model(bench.model("stock_batch")), "auto")
     row("changed after a month", "cost in Dice", "told within a week", "median days")
     for summary in (it for it in run.scanners if site_of(it.scanner) in ("montgomery", "covid")):
-        fitted = Journal.of(run.path, summary.scanner).state_file
-        StateFolder(state).save(summary.scanner, read_description(fitted), read_tensors(fitted), is_folder=False)
+        with open_index(run.path) as index:
+            fitted, folder = index.scanner(summary.scanner), StateFolder(state)
+        content = folder.content(fitted.name, fitted.state, tensors_of(run.path, fitted.tensors), is_folder=False)
+        folder.save(fitted.name, content, is_folder=False)
         usual = measure(bench, state, summary.scanner, CHANGES["noise"], 0)
         for name, change in CHANGES.items():
             changed = costing(bench, state, summary.scanner, change, usual)

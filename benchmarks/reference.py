@@ -39,7 +39,10 @@ def not_frontal(bench: Bench) -> None:
 
 def whole_chests(bench: Bench) -> None:
     results = bench.run("shipped", "auto")[0].results
-    refused, cut_off = sum(it.confidence == 0 for it in results), sum("cuts off" in it.reason for it in results)
+    refused, cut_off = (
+        sum(it.has_mask and not it.is_chest for it in results),
+        sum(it.reason_code == "cut_off" for it in results),
+    )
     row(
         "of",
         len(results),

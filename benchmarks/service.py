@@ -51,6 +51,7 @@ class Service:
 def serving(out: Path, *options: object) -> Iterator[Service]:
     command = [
         sys.executable,
+        "-P",
         "-m",
         "medtta",
         "serve",

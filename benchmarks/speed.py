@@ -1,12 +1,10 @@
 """Whole commands beside the stock MONAI pipeline, in one run. Use an idle machine. Needs psutil and pylibjpeg."""
 
-import json
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -18,12 +16,9 @@ import numpy as np
 import psutil
 import pydicom
 from common import FIRST_THREE, TOOLS, Bench, row
-from medtta.store.journal import Journal, all_records
 from service import serving
 
 import medtta
-from medtta.imaging.phantoms import chest
-from medtta.synthetic.dicom import save, synthetic_dicom
 
 MEDTTA = [Path(sys.executable).with_name("medtta")]
 MONAI_LOOP = """
@@ -97,45 +92,14 @@ def each(label: str, call: Callable[[Any], object], items: Sequence[Any]) -> Non
 
 
 @contextmanager
-def reviewing(run: Path) -> Iterator[Callable[..., bytes]]:
-    with subprocess.Popen([*MEDTTA, "review", run, "--no-browser"], stdout=subprocess.PIPE, text=True) as process:
+def reviewing(run: Path, command: Sequence[Any] = MEDTTA) -> Iterator[Callable[..., bytes]]:
+    with subprocess.Popen([*command, "review", run, "--no-browser"], stdout=subprocess.PIPE, text=True) as process:
         address, opener = process.stdout.readline().strip(), build_opener(ProxyHandler({}))
         headers = {"Origin": address.rsplit("/", 2)[0]}
         try:
             yield lambda path, body=None: opener.open(Request(address + path, body, headers)).read()
         finally:
             process.kill()
-
-
-def large_run(bench: Bench, out: Path) -> None:
-    """Segmenting 100,000 files would take hours, so one file and its results are linked that often."""
-    names = [f"{index // 1000}/{index}.dcm" for index in range(100_000)]
-    for thousand in range(100):
-        save(synthetic_dicom(chest(0, (96, 96))[0], "one"), out / "in" / names[1000 * thousand])
-    medtta.adapt(out / "in", out / "run")
-    records = all_records(out / "run")
-    with Journal.all_of(out / "run")[0].appending() as append:
-        for index, name in enumerate(names):
-            first = records[file := names[index // 1000 * 1000]]
-            if name != file:
-                (out / "in" / name).hardlink_to(out / "in" / file)
-                for output in first.outputs:
-                    (out / "run" / output.replace(file, name)).hardlink_to(out / "run" / output)
-                paths = {
-                    it: getattr(first.result, it).replace(file, name)
-                    for it in ("file", "mask", "abstention_mask", "preview")
-                }
-                outputs = {output.replace(file, name): written for output, written in first.outputs.items()}
-                append(replace(first, result=replace(first.result, **paths), outputs=outputs))
-    report("100,000 files again", *MEDTTA, "adapt", out / "in", "--out", out / "run")
-    with reviewing(out / "run") as fetch:
-        each("review: the page", lambda _: fetch(""), range(2))
-
-        def reject(file: str) -> None:
-            seen = json.loads(fetch(f"study?file={file}"))["revision"]
-            fetch("decide", json.dumps({"file": file, "decision": "reject", "seen": seen}).encode())
-
-        each("review: a study and a decision", reject, names[:9])
 
 
 def growth(bench: Bench, out: Path) -> None:
@@ -151,7 +115,7 @@ def growth(bench: Bench, out: Path) -> None:
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    parts = {part.__name__: part for part in (against_stock, other_commands, growth, large_run)}
+    parts = {part.__name__: part for part in (against_stock, other_commands, growth)}
     row("command", "time", "peak memory", "times as fast as stock")
     for name in bench.parts(parts):
         parts[name](bench, bench.fresh("speed"))

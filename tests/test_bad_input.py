@@ -1,5 +1,6 @@
 """A bad file costs its own row, and no header text gets loose."""
 
+import functools
 import random
 import resource
 import struct
@@ -78,16 +79,21 @@ def test_a_truncated_file_never_gets_a_mask(tmp_path):
 @pytest.mark.parametrize("fault", ["os.abort()", "time.sleep(60)"])
 def test_a_decoder_that_crashes_or_hangs_costs_one_row(export, tmp_path, monkeypatch, fault):
     script = (
-        "import os, time; from medtta.io import decoders; read = decoders.read_radiograph\n"
-        f"decoders.read_radiograph = lambda path, *rest: {fault} if path.name == 'A1.dcm' else read(path, *rest)\n"
-        "decoders._serve()"
+        "import os, time; from medtta.io import sources; read = sources.read_source\n"
+        f"sources.read_source = lambda path: {fault} if path.name in ('A1.dcm', 'B1.png') else read(path)\n"
+        "from medtta.io import decoders; decoders._serve()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
     monkeypatch.setattr(decoders, "_start", lambda: subprocess.Popen([sys.executable, "-c", script], **pipes))
-    monkeypatch.setattr(decoders, "_idle_children", lambda _, own=[]: own)
+    monkeypatch.setattr(decoders, "_idle_children", functools.cache(decoders._idle_children.__wrapped__))
     monkeypatch.setattr(decoders, "MAX_DECODE_SECONDS", 6)
     run = medtta.adapt(export / "dicom", tmp_path / "run")
     assert run.counts["accepted"] == 5 and "decoder crashed" in by_file(run)["A1.dcm"].reason
+    (problem,) = medtta.evaluate(run.path, labels=export / "labels").problems
+    assert problem.file == "B1.dcm" and "decoder crashed" in problem.detail
+    for read in (medtta.segment, medtta.LoadRadiograph()) if "abort" in fault else ():
+        with pytest.raises(medtta.MedttaError, match="decoder crashed"):
+            read(export / "dicom/A1.dcm")
 
 
 def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):

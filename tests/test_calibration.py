@@ -1,6 +1,10 @@
+import shutil
+
 import numpy as np
 import pytest
-from helpers import write_chest, write_export
+from helpers import write_chest, write_export, write_png
+from PIL import Image
+from scipy import ndimage
 
 import medtta
 from medtta.evaluation.calibration import choose_threshold, labels_needed
@@ -49,6 +53,21 @@ def test_the_threshold_goes_under_the_default_only_when_asked(labelled, tmp_path
     assert medtta.calibrate(run.path, **options).threshold == run.threshold
     done = cli("calibrate", run.path, "--below-default", *(f"--{name}={value}" for name, value in options.items()))
     assert done.returncode == 0 and "Threshold 0.6 " in done.stdout and "At most 40.0%" in done.stdout
+
+
+def test_bad_masks_that_a_person_has_mended_still_count_as_failures(labelled, tmp_path):
+    export = shutil.copytree(labelled[0], tmp_path / "export")
+    for name in ("A0", "A1", "A2"):  # Against these wider labels, the model's masks are bad.
+        lungs = np.asarray(Image.open(export / f"labels/{name}.png")) > 0
+        for path in (export / f"labels/{name}.png", export / f"run/masks/{name}.dcm.png"):
+            write_png(path, ndimage.binary_dilation(lungs, iterations=8))
+    assert [it.review for it in medtta.adapt(export / "dicom", export / "run", method="adabn").results[:3]] == [
+        "corrected"
+    ] * 3
+    made = medtta.calibrate(
+        export / "run", labels=export / "labels", state=tmp_path / "state", rate=0.8, confidence=0.6
+    )
+    assert (made.labelled, made.failures) == (9, 3)
 
 
 def test_it_holds_only_for_what_was_calibrated(labelled, tmp_path):

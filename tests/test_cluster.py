@@ -90,7 +90,7 @@ def test_tasks_that_are_cut_off_at_every_write_and_run_again_give_an_unbroken_ru
     monkeypatch.setattr(Threads, "submit", as_dask_does)
     monkeypatch.setattr(Threads, "may_lose_tasks", True)
     run = medtta.adapt(export / "dicom", tmp_path / "run", **options)
-    assert len(tried) >= 24 and run.results == unbroken.results
+    assert len(tried) >= 18 and run.results == unbroken.results  # Equal masks are stored once.
     assert outputs(run.path) == outputs(unbroken.path) and not any(run.path.rglob("*.partial"))
 
 

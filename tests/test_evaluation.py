@@ -10,7 +10,7 @@ from monai.metrics import compute_hausdorff_distance
 from PIL import Image
 
 import medtta
-from medtta.io.decoders import Decoders
+from medtta.io import decoders
 from medtta.io.seg import new_seg
 
 
@@ -96,10 +96,10 @@ def test_ignored_pixels_are_left_out_and_distances_without_spacing_are_in_pixels
 
 
 def test_compare_decodes_once_and_agrees_with_separate_runs(export, tmp_path, monkeypatch):
-    decoded, read = [], Decoders._read
-    monkeypatch.setattr(Decoders, "_read", lambda self, request: decoded.append(request[0]) or read(self, request))
+    decoded, call = [], decoders._call
+    monkeypatch.setattr(decoders, "_call", lambda read, path, *rest: decoded.append(path) or call(read, path, *rest))
     comparison = medtta.compare(export / "dicom", labels=export / "labels", out=tmp_path / "out", methods="tent,adabn")
-    assert len(decoded) == 6
+    assert sum(path.suffix == ".dcm" for path in decoded) == 6
 
     alone = medtta.adapt(export / "dicom", tmp_path / "alone", method="tent")
     means = {row.method: row for row in comparison.rows if row.scanner == "mean of scanners"}

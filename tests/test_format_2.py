@@ -67,7 +67,7 @@ def test_a_run_goes_on_with_its_decisions_corrections_and_removed_results(stored
     now = contents(stored / "run/masks")
     assert now.keys() == approved.keys() - {"taken_out.dcm.seg.dcm"}
     assert all(now[name] == approved[name] for name in now if name.endswith(".png"))
-    assert [it.radiographs for it in medtta.list_state(stored / "state")] == [6] and not any(run.path.glob("work/*/*"))
+    assert [it.radiographs for it in medtta.list_state(stored / "state")] == [8] and not any(run.path.glob("work/*/*"))
 
     removed = contents(stored / "run/removed/masks")
     (stored / "away/gone.dcm").rename(stored / "input/gone.dcm")

@@ -16,6 +16,7 @@ from PIL import Image
 
 import medtta
 from medtta.imaging.phantoms import chest
+from medtta.store.state_folder import StateFolder
 
 EAGER = {"tent": {"reliable_only": False}, "sar": {"reliable_only": False}, "auto": {"steps": 2}}
 
@@ -169,6 +170,22 @@ def test_the_models_settings_reach_the_inferer_abstain_and_the_metric():
     (logits,) = decollate_batch(inferer(image[None], HeartFirst(), scanners=["Ward"]))
     assert list(inferer.outcomes()) == ["ward"] and medtta.Abstain()(logits, image)["accepted"]
     assert medtta.ScannerDice()([logits > 0], [lungs]) > 0.93
+
+
+def test_abstain_follows_its_inferers_threshold_calibration_and_reference(bundle, tmp_path):
+    image = medtta.AddThresholdGuide()(pictures(1, side=256)[0])
+
+    def verdict(abstain=None, **options):
+        (logits,) = decollate_batch(medtta.AdaptiveInferer("none", **options)(image[None], shipped()))
+        return medtta.Abstain(**abstain or {})(logits, image)
+
+    (state := StateFolder(tmp_path)).bind(medtta.load_model(), "none")
+    state.store_calibration({"threshold": 0.999})
+    usual, strict, calibrated = verdict(), verdict(config={"min_confidence": 0.999}), verdict(state=tmp_path)
+    assert usual["accepted"] and strict["reason_code"] and strict["reason"] == calibrated["reason"]
+    assert verdict({"min_confidence": 0.9}, state=tmp_path)["accepted"]
+    own, given = (verdict(it, config={"reference": bundle})["confidence"] for it in ({}, {"reference": bundle}))
+    assert own == given and abs(own - usual["confidence"]) > 0.002
 
 
 def test_scanner_dice_drops_a_first_channel_only_if_it_is_the_background():

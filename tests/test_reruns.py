@@ -52,7 +52,7 @@ def kill_and_finish(tmp_path, method, kills, each):
         with subprocess.Popen(
             command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True
         ) as process:
-            wanted = len(list(run.glob("masks/*.png"))) + rng.randrange(3 * each // (2 * kills))
+            wanted = len(list(run.glob("masks/*.png"))) + rng.randrange(2 * each // kills)
             while process.poll() is None and not (
                 (run / "run.json").exists()
                 and (run / "run.json").stat().st_mtime_ns > started

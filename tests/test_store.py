@@ -23,9 +23,10 @@ from urllib.request import ProxyHandler, build_opener
 from threading import Thread
 from queue import Queue
 run, labels, out = sys.argv[1:]
-print(len(medtta.open_run(run).results), medtta.evaluate(run, labels=labels, out=out).overall.n, len(medtta.flagged(run)))
+print(len(medtta.open_run(run).results), medtta.evaluate(run, labels=labels, out=out).overall.n)
+print(len(medtta.flagged(run)))
 addresses = Queue()
-Thread(target=medtta.serve_review, args=[run], kwargs={"browser": False, "on_ready": addresses.put}, daemon=True).start()
+Thread(target=lambda: medtta.serve_review(run, browser=False, on_ready=addresses.put), daemon=True).start()
 print(b"outlines" in build_opener(ProxyHandler({})).open(addresses.get(timeout=60) + "study?file=A0.dcm").read())
 for refused in (lambda: medtta.decide(run, "A0.dcm", "reject"), lambda: medtta.evaluate(run, labels=labels)):
     try:
@@ -97,7 +98,7 @@ def test_every_file_that_names_the_patient_is_for_its_owner_alone(tmp_path):
 def test_what_a_power_cut_emptied_is_made_again_and_is_no_decision(export, tmp_path):
     run = medtta.adapt(export / "dicom", tmp_path / "run", method="none").path
     before, lost = outputs(run), (run / "masks/A0.dcm.png").read_bytes()
-    for path in [run / "masks/A1.dcm.png", *(it for it in run.rglob("*.png") if it.read_bytes() == lost)]:
+    for path in [run / "masks/A1.dcm.png", *(it for it in run.rglob("*") if it.is_file() and it.read_bytes() == lost)]:
         path.write_bytes(b"")
     assert processed(medtta.adapt(export / "dicom", run, method="none")) == 1 and outputs(run) == before
 
@@ -129,7 +130,7 @@ def test_a_state_is_no_larger_than_its_model_and_is_written_only_when_it_changes
     assert adapt("run")[1] == first and len(first) == 3
     write_chest(tmp_path / "in/new", 9, elsewhere, ManufacturerModelName="B")
     assert [it.name[:11] for it, stamp in adapt("run")[1].items() if stamp != first[it]] == ["synthetic-b"]
-    assert len([*run.path.rglob("*.safetensors")]) == 2
+    assert sum(b"student." in it.read_bytes() for it in run.path.glob("store/objects/*/*")) == 2
 
 
 def test_a_scanner_whose_pictures_are_all_skipped_as_lateral_gets_a_warning(tmp_path):

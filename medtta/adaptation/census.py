@@ -41,7 +41,7 @@ class Census:
         found = zip(
             classes.structures, self._is_steady[AS_IT_IS] & (areas[OUTSIDE] > BEYOND * areas[AS_IT_IS]), strict=False
         )
-        return [it.name for it, is_beyond in found if is_beyond and it.kind in ("anatomy", "unknown")]
+        return [it.name for it, is_beyond in found if is_beyond and not it.is_known]
 
     def told_apart(self, classes: OutputClasses) -> OutputClasses:
         """With each class of unknown kind as anatomy or as a finding. One that is steady but not sure stays unknown."""

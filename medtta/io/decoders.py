@@ -97,7 +97,12 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 def _idle_children(process: int) -> list[subprocess.Popen]:
     """They last as long as the process, since each takes a third of a second to start. A fork gets its own."""
     children: list[subprocess.Popen] = []
-    atexit.register(lambda: [_stop(child) for child in children if process == os.getpid()])
+
+    @atexit.register
+    def stop_all() -> None:
+        for child in children if process == os.getpid() else ():
+            _stop(child)
+
     return children
 
 

@@ -20,7 +20,7 @@ from medtta.pipeline.outputs import encoded
 from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import because
 from medtta.settings import Settings
-from medtta.store.layout import suffix_of
+from medtta.store.layout import SEG
 from medtta.store.objects import add_object
 from medtta.store.records import Record, left_out, result_for
 from medtta.store.scanner_states import tensors_of
@@ -108,7 +108,8 @@ class Worker(Segmenter):
         except Exception as error:  # A SEG needs more of the header than a mask does. The message could quote it.
             return problem_record(entry, Unreadable(because("unfit_for_format", why=type(error).__name__)))
         outputs = {
-            name: add_object(job.run, it, suffix_of(name), durable=job.is_durable) for name, it in contents.items()
+            name: add_object(job.run, it, durable=job.is_durable, private=name.endswith(SEG))
+            for name, it in contents.items()
         }
         result = result_for(
             entry,

@@ -62,8 +62,8 @@ def new_decision(
             raise MedttaError(f"{record.file} has no decision to undo")
         picture = latest.picture
     if corrected is not None:
-        correction = add_object(index.run, content := masks.png(corrected), PNG, durable=True)
-        write_own(index.run, copy := f"reviews/{Path(correction).name}", content, durable=True)
+        correction = add_object(index.run, content := masks.png(corrected), durable=True)
+        write_own(index.run, copy := f"reviews/{Path(correction).name}{PNG}", content, durable=True)
     about = f"x{picture}"  # With a letter first, a spreadsheet leaves it as text.
     return Decision(now(), reviewer, record.file, kind, comment, copy, about, picture, record.figures, correction)
 

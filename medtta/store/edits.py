@@ -48,5 +48,5 @@ def decision_by_hand(
     decision = new_decision(index, record, "corrected", BY_HAND, f"a person edited its mask in {folder}/", mask)
     if output.endswith(SEG):  # Theirs would keep the UID and the label of the model's.
         return decision
-    theirs = add_object(index.run, (index.run / name).read_bytes(), suffix_of(output), durable=True)
+    theirs = add_object(index.run, (index.run / name).read_bytes(), durable=True)
     return replace(decision, left={output: theirs})

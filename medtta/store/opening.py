@@ -82,7 +82,8 @@ def begin(index: Index, model: KnownModel, judge: str, facts: dict[str, Any]) ->
             index.note(_has_garbage=True)
         known = {"format_version": FORMAT, "finished": False, "model_hash": model.hash, "versions": versions}
         known["judge"] = judge if index.fact("judge", judge) == judge else "several"
-        index.note(**known | {"started": index.fact("started") if is_resumed else now(), "ended": None} | facts)
+        times = {"resumed": now()} if is_resumed else {"started": now(), "resumed": None}
+        index.note(**known | times | {"ended": None} | facts)
     remove_partial_files(index.run)
     index.write_description()
     return notes

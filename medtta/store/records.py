@@ -53,7 +53,7 @@ class Record:
     @property
     def picture(self) -> str:
         """What decisions are about."""
-        return (self.identity or self.key) if self.outputs else digest(f"{self.key}/{self.file}")
+        return (self.identity or self.key) if self.outputs else digest(f"without a mask: {self.file}")
 
     @property
     def pictures(self) -> tuple[str, str]:

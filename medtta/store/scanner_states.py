@@ -21,7 +21,7 @@ FEWEST_FOR_MEAN = 5
 def add_tensors(run: Path, scanner: str, tensors: Mapping[str, Any]) -> str:
     """The object holds a hash of the scanner's name, so no two share one, and each can delete the one before."""
     content = state_bytes(ScannerState(digest(scanner.casefold())), tensors)
-    return add_object(run, content, ".safetensors", durable=True) if tensors else ""
+    return add_object(run, content, durable=True) if tensors else ""
 
 
 def tensors_of(run: Path, name: str) -> dict[str, Any]:

@@ -157,7 +157,7 @@ def _content(index: Index, approval: Approval, copy: Copy) -> str:
         made = own and restated(own, "checked" if copy.is_reviewed else "accepted" if is_accepted else "abstained")
     else:
         return record.outputs[output]
-    return add_object(index.run, made, suffix_of(output)) if made else LOST
+    return add_object(index.run, made, private=output.endswith(SEG)) if made else LOST
 
 
 def _must_change(run: Path, file: _File, name: str) -> bool:
@@ -210,7 +210,7 @@ def _found(run: Path, name: str) -> View:
     if not (stamp := _stamp(run / name)) or (run / name).is_dir():
         return View("", NOTHING, stamp)
     content = (run / name).read_bytes()
-    return View("", object_name(content, suffix_of(name)) if content else EMPTY, stamp)
+    return View("", object_name(content) if content else EMPTY, stamp)
 
 
 def _stamp(path: Path | str) -> str:

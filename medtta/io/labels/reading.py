@@ -60,7 +60,7 @@ def read_mask(path: Path) -> np.ndarray:
 def read_numbers(path: Path) -> np.ndarray:
     """One of our own label maps."""
     file = read_source(path)
-    return np.asarray(open_picture(file)) if path.suffix == ".png" else nifti_values(open_nifti(file))
+    return np.asarray(open_picture(file)) if file_format(path) == "picture" else nifti_values(open_nifti(file))
 
 
 def read_segments(paths: Sequence[Path], subject: Subject) -> list[Segment]:

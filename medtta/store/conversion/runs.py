@@ -153,7 +153,7 @@ class _Conversion:
             return name
         if name.endswith(SEG):
             path.chmod(0o600)
-        return add_object(self.index.run, path.read_bytes(), suffix_of(name), durable=durable)
+        return add_object(self.index.run, path.read_bytes(), durable=durable, private=name.endswith(SEG))
 
     def _decisions(self, records: Mapping[str, list[Record]]) -> None:
         def correction(name: str) -> str:
