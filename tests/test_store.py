@@ -10,6 +10,7 @@ import sys
 from contextlib import closing
 
 import pytest
+import torch
 from helpers import SMALL, contents, outputs, program, rows, write_chest
 from pacs import in_process, storescu, until
 from phantom_models import elsewhere
@@ -51,6 +52,20 @@ def test_folders_that_move_together_go_on(export, tmp_path, how):
     run = medtta.adapt(moved / "dicom", moved / "run", state=moved / "state", method="tent")
     assert processed(run) == 1 and run.notes == []
     assert [it.radiographs for it in medtta.list_state(moved / "state")] == [4, 3]
+
+
+def test_an_unchanged_rerun_loads_no_model_but_still_sees_that_it_is_another(export, bundle, tmp_path):
+    model = shutil.copytree(bundle, tmp_path / "model")
+    first = medtta.adapt(export / "dicom", tmp_path / "run", model=model, method="none")
+    again = "import sys, medtta; print(medtta.adapt(*sys.argv[1:3], model=sys.argv[3], method='none'), end=' ')\n"
+    again += "print('torch' in sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", again, export / "dicom", first.path, model], capture_output=True, text=True
+    )
+    assert done.stdout == f"{first} False\n", done.stderr
+    torch.save({name: 2 * it for name, it in torch.load(model / "models/model.pt").items()}, model / "models/model.pt")
+    with pytest.raises(medtta.MedttaError, match=r"other settings \(model"):
+        medtta.adapt(export / "dicom", first.path, model=model, method="none")
 
 
 def test_renamed_files_keep_their_results(export, tmp_path):

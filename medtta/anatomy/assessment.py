@@ -15,8 +15,8 @@ from medtta.anatomy.names import side_of
 from medtta.anatomy.reference import HEART, VISIBLE, WHOLE, Findings
 from medtta.imaging.dice import dice
 from medtta.imaging.sides import split_sides
-from medtta.models.outputs import LUNGS, OutputClasses
-from medtta.models.structures import Structure
+from medtta.models.outputs import OutputClasses
+from medtta.models.structures import LUNGS, Structure
 from medtta.reasons import Reason, because
 from medtta.settings import MIN_CONFIDENCE
 

@@ -23,11 +23,13 @@ from medtta.io.radiograph import Radiograph
 from medtta.io.text import digest
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
+from medtta.pipeline.job import Job
 from medtta.pipeline.local import Threads, on_threads
+from medtta.pipeline.maker import Maker
 from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, survey_for_run
-from medtta.pipeline.worker import Decode, Job, Worker, decoding
+from medtta.pipeline.worker import Decode, Worker, decoding
 from medtta.settings import Settings
 from medtta.store.folders import claim_folder
 from medtta.store.opening import open_index
@@ -86,6 +88,7 @@ def compare(
         raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     reference = load_reference(each[0].reference, trust_model)
 
+    maker = Maker.of(loaded, reference)
     rows, baseline = list[MethodScore](), dict[str, float]()
     with (
         claim_folder(out, marker="comparison.json", kind="comparison"),
@@ -104,8 +107,7 @@ def compare(
                 run = execute_run(
                     survey,
                     out / settings.method,
-                    loaded,
-                    reference,
+                    maker,
                     settings,
                     executor,
                     device=device,

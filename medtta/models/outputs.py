@@ -9,10 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.models.structures import Structure, named
-
-LUNGS = Structure(0, "lung", "lung")
-"""The class of a model that has no other."""
+from medtta.models.structures import LUNGS, Structure, named
 
 
 def plain(tensor: Tensor) -> Tensor:

@@ -28,6 +28,10 @@ class Structure:
         return self.kind in ("lung", "heart")
 
 
+LUNGS = Structure(0, "lung", "lung")
+"""The class of a model that has no other."""
+
+
 def named(wanted: Sequence[str], structures: Sequence[Structure], setting: str) -> list[Structure]:
     """The structures that a setting names, in any case or spelling. `lungs` also stands for each lung."""
     chosen = []

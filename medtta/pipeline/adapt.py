@@ -1,14 +1,17 @@
 """`medtta.adapt`: from a folder of radiographs to a run folder."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from medtta.io.decoders import Decoders, Request
+from medtta.pipeline.job import Job
+from medtta.pipeline.maker import Maker, stamp_of
 from medtta.pipeline.progress import Progress
+from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, Survey, survey_for_run
 from medtta.settings import Settings
 from medtta.store.results import Run
@@ -60,37 +63,44 @@ def adapt(
     )
     out, saved = Path(out).resolve(), StateFolder(Path(state)) if state else None
     survey = survey_for_run(Path(input), settings, [out, *([saved.path] if saved else [])])
+    stamp = "" if trust_model or preprocessing else stamp_of(model, settings)
     with ExitStack() as stack:
         decoders = stack.enter_context(closing(Decoders(settings.worker_count)))
         if not (scheduler or (out / "run.json").exists()):
             decoders.start_on(_first_files(survey, settings))
 
-        # PyTorch and MONAI take seconds to load, and decoding goes on meanwhile.
-        from medtta.anatomy.reference import load_reference
-        from medtta.devices import choose_device
-        from medtta.models.loading import SHIPPED, load_model
-        from medtta.pipeline import cluster
-        from medtta.pipeline.local import on_threads, one_thread_an_operation
-        from medtta.pipeline.run import execute_run
-        from medtta.pipeline.worker import Job, Worker, decoding
+        @cache
+        def loaded() -> tuple[Maker, Callable[[Job], AbstractContextManager[Executor]]]:
+            """PyTorch and MONAI take seconds to load, and decoding goes on meanwhile."""
+            from medtta.anatomy.reference import load_reference
+            from medtta.devices import choose_device
+            from medtta.models.loading import SHIPPED, load_model
+            from medtta.pipeline import cluster
+            from medtta.pipeline.local import on_threads, one_thread_an_operation
+            from medtta.pipeline.worker import Worker, decoding
 
-        stack.enter_context(one_thread_an_operation())  # Threads that wait for a busy core would slow the loading.
-        if not scheduler:
-            choose_device(device)
-        model = Path(model).absolute() if isinstance(model, str | Path) and model not in SHIPPED else model
-        load = partial(load_model, model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
-        loaded, reference = load(), load_reference(settings.reference, trust_model)
-        client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
-        decoders.stop_working_ahead()
+            stack.enter_context(one_thread_an_operation())  # Threads that wait for a busy core would slow the loading.
+            if not scheduler:
+                choose_device(device)
+            source = Path(model).absolute() if isinstance(model, str | Path) and model not in SHIPPED else model
+            load = partial(
+                load_model, source, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model
+            )
+            own, reference = load(), load_reference(settings.reference, trust_model)
+            client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
+            decoders.stop_working_ahead()
 
-        def executor(job: Job) -> AbstractContextManager[Executor]:
-            if client:
-                return cluster.on_cluster(client, job, load, loaded.hash, trust_model)
-            return on_threads(Worker(job, loaded, reference, decoding(job, loaded, decoders)))
+            def executor(job: Job) -> AbstractContextManager[Executor]:
+                if client:
+                    return cluster.on_cluster(client, job, load, own.hash, trust_model)
+                return on_threads(Worker(job, own, reference, decoding(job, own, decoders)))
 
-        return execute_run(
-            survey, out, loaded, reference, settings, executor, saved=saved, device=device, progress=progress
-        )
+            return Maker.of(own, reference, stamp), executor
+
+        is_unchanged = survey.headers and not survey.headers.new
+        maker = (Maker.remembered(out, stamp) if is_unchanged else None) or loaded()[0]
+        how: dict[str, Any] = {"saved": saved, "device": device, "progress": progress}
+        return execute_run(survey, out, maker, settings, lambda job: loaded()[1](job), **how)
 
 
 def _first_files(survey: Survey, settings: Settings) -> Iterator[Request]:

@@ -18,9 +18,11 @@ from medtta.errors import MedttaError, one_line
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
 from medtta.models.loading import Model
+from medtta.pipeline.job import Job
 from medtta.pipeline.lines import Event
-from medtta.pipeline.tasks import Done, Line, Task
-from medtta.pipeline.worker import Job, Worker, decoding
+from medtta.pipeline.recording import Done
+from medtta.pipeline.tasks import Line, Task
+from medtta.pipeline.worker import Worker, decoding
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 120

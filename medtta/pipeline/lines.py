@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from medtta.pipeline.tasks import Done, Line, Task
+from medtta.pipeline.recording import Done, recording
+from medtta.pipeline.tasks import Line, Task
+from medtta.store.index import Index
 
 Event = Done | Line | BaseException
 """What a task has handed back; its line, once it has ended; or what it raised."""
@@ -20,8 +22,10 @@ class Executor(Protocol):
         """All that has happened since the last call, once anything has."""
 
 
-def run_lines(lines: Iterable[Line], executor: Executor, record: Callable[[list[Done]], object]) -> None:
+def run_lines(index: Index, lines: Iterable[Line], executor: Executor, advance: Callable[[int], object]) -> None:
     running = Counter[Line]()
+    if executor.may_lose_tasks:
+        index.note(_has_garbage=True)
 
     def start_round(line: Line) -> None:
         for task in next(filter(None, line), ()):
@@ -32,7 +36,9 @@ def run_lines(lines: Iterable[Line], executor: Executor, record: Callable[[list[
         start_round(line)
     while running.total():
         events = executor.wait()
-        record([it for it in events if isinstance(it, Done)])
+        with recording(index, done := [it for it in events if isinstance(it, Done)]):
+            count = sum(bool(it.record) for it in done)
+        advance(count)
         for event in events:
             if isinstance(event, BaseException):
                 raise event

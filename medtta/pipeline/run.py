@@ -8,20 +8,17 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from medtta.abstention.trust import Rule
-from medtta.anatomy.reference import Reference
 from medtta.errors import MedttaError
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.text import now
-from medtta.models.loading import Model, model_notes
-from medtta.pipeline.lines import Executor, run_lines
+from medtta.pipeline.job import Job
+from medtta.pipeline.maker import Maker
 from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Survey
 from medtta.pipeline.summary import write_summary
-from medtta.pipeline.tasks import Done, plan, recording
-from medtta.pipeline.worker import Job
 from medtta.settings import Settings
 from medtta.store.approval import judged
 from medtta.store.calibration import strictest_threshold, thresholds_by_scanner
@@ -36,12 +33,14 @@ from medtta.store.state_folder import StateFolder
 from medtta.store.stock import Stock
 from medtta.store.views import sync_views, touched_files
 
+if TYPE_CHECKING:
+    from medtta.pipeline.lines import Executor
+
 
 def execute_run(
     survey: Survey,
     out: Path,
-    model: Model,
-    reference: Reference,
+    maker: Maker,
     settings: Settings,
     executor: Callable[[Job], AbstractContextManager[Executor]],
     *,
@@ -51,18 +50,18 @@ def execute_run(
 ) -> Run:
     """Start, finish or update the run in `out`. The `executor` runs its tasks, here or on a cluster."""
     radiographs, scanners = [entry for entry in survey.entries if not entry.problem], survey.grouping.identified_by
-    notes, remembered = survey.grouping.notes + model_notes(model), saved if settings.episode == "never" else None
+    notes, remembered = survey.grouping.notes + maker.notes, saved if settings.episode == "never" else None
     if saved and not remembered:
         notes.append(f"With episode {settings.episode}, no scanner's state is loaded or saved.")
     try:
         with ExitStack() as held, quiet_pydicom():
-            index = open_folders(held, out, model, settings, saved)
+            index = open_folders(held, out, maker, settings, saved)
             if index.fact("served"):
                 raise MedttaError(f"{out} is the run folder of `medtta serve`; choose a new --out")
             started = time.perf_counter()
             with index.lock:
                 (stock := Stock(index, survey.root, survey.entries)).check_input()
-                notes += start(index, survey.root, model, reference, settings, saved)
+                notes += start(index, survey.root, maker, settings, saved)
                 if sync_views(index, touched_files(index)):  # That may have found a mask to be lost.
                     stock = Stock(index, survey.root, survey.entries)
                 todo = {entry.file for entry in stock.take()}
@@ -72,25 +71,24 @@ def execute_run(
             for name, identified_by in scanners.items():
                 load_state(index, name, identified_by, remembered)
 
-            def record(done: list[Done]) -> None:
-                with recording(index, done):
-                    count = sum(bool(it.record) for it in done)
-                progress(count, len(radiographs))
-
             progress(len(radiographs) - len(todo), len(radiographs))
             batch = datetime.fromisoformat(index.fact("started")).timestamp()
             job = Job(survey.root, out, settings, strictest_threshold(settings, saved), device, batch)
-            with executor(job) as running:
-                index.note(_has_garbage=index.fact("_has_garbage") or running.may_lose_tasks)
-                run_lines(plan(index, radiographs, todo, stock.repeats, settings), running, record)
+            if todo:
+                from medtta.pipeline.lines import run_lines  # These import PyTorch.
+                from medtta.pipeline.tasks import plan
+
+                with executor(job) as running:
+                    lines = plan(index, radiographs, todo, stock.repeats, settings)
+                    run_lines(index, lines, running, lambda count: progress(count, len(radiographs)))
 
             held.enter_context(index.lock)
             thresholds, lapses = thresholds_by_scanner(index, scanners, settings, saved)
-            _apply_rules(index, thresholds, model.classes.needed(settings.classes), todo)
+            _apply_rules(index, thresholds, maker.needed(settings), todo)
             collect_garbage(index)
             results = index.results()
             notes += lapses + _moves(index) + set_outdated_evaluation_aside(index, results)
-            notes += _judged_by_lungs_alone(results) if model.classes.others else []
+            notes += _judged_by_lungs_alone(results) if any(not it.is_lung for it in maker.structures) else []
             seconds = {"reading_headers": survey.seconds, "adapting": time.perf_counter() - started}
             facts: dict[str, Any] = {
                 "threshold": max(thresholds.values(), default=job.threshold),
@@ -104,38 +102,25 @@ def execute_run(
         raise MedttaError(f"the run stopped: {error}; once that is put right, the same command finishes it") from error
 
 
-def open_folders(held: ExitStack, out: Path, model: Model, settings: Settings, saved: StateFolder | None) -> Index:
+def open_folders(held: ExitStack, out: Path, maker: Maker, settings: Settings, saved: StateFolder | None) -> Index:
     """Lock both folders, and refuse either if it was made differently."""
-    model.classes.needed(settings.classes)
+    maker.needed(settings)
     if saved:
         held.enter_context(saved.claimed())
-        saved.check(model, settings.method)
+        saved.check(maker.model, settings.method)
     held.enter_context(claim_folder(out, marker=MARKER, kind="run"))
-    return held.enter_context(open_to_run(out, model, saved.path if saved else None, settings.affecting_results()))
+    return held.enter_context(
+        open_to_run(out, maker.model, saved.path if saved else None, settings.affecting_results())
+    )
 
 
 def start(
-    index: Index,
-    root: Path,
-    model: Model,
-    reference: Reference,
-    settings: Settings,
-    saved: StateFolder | None,
-    **more: Any,
+    index: Index, root: Path, maker: Maker, settings: Settings, saved: StateFolder | None, **more: Any
 ) -> list[str]:
     """Note what makes the run. Returns notes."""
-    numbered = dict(enumerate(model.structures, 1))
-    facts = {
-        "input": str(root),
-        "state": str(saved.path) if saved else None,
-        "settings": settings.affecting_results(),
-        "model": model.name,
-        "model_source": model.source,
-        "classes": {str(number): it.name for number, it in numbered.items()},
-        "class_kinds": {str(number): it.kind for number, it in numbered.items()},
-        "lung_classes": [number for number, it in numbered.items() if it.is_lung],
-    }
-    return begin(index, model, reference.name, facts | more) + (saved.bind(model, settings.method) if saved else [])
+    facts = {"input": str(root), "state": str(saved.path) if saved else None, "settings": settings.affecting_results()}
+    notes = begin(index, maker.model, maker.judge, facts | maker.facts() | more)
+    return notes + (saved.bind(maker.model, settings.method) if saved else [])
 
 
 def _apply_rules(index: Index, thresholds: Mapping[str, float], needed: Sequence[str], new: set[str]) -> None:

@@ -18,8 +18,9 @@ from medtta.io.decoders import under_limits
 from medtta.io.inventory import Entry, entry_of_dataset, quiet_pydicom, read_entry
 from medtta.io.radiograph import Radiograph, radiograph_of_array, radiograph_of_dataset, read_radiograph
 from medtta.io.scanners import UNKNOWN, assign_scanners, tags_to_read
-from medtta.models.loading import SHIPPED, ModelSource, load_model
+from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
+from medtta.pipeline.maker import stamp_of
 from medtta.pipeline.scan import Config
 from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import in_english, main_code
@@ -95,7 +96,7 @@ def segment(
         update={"auto": AutoSettings.load(settings.auto, steps=0), "min_confidence": None}
     ).model_dump_json()
     with _one_at_a_time, quiet_pydicom():
-        segmenter = _segmenter(model, preprocessing, trust_model, key, device, _version(model))
+        segmenter = _segmenter(model, preprocessing, trust_model, key, device, _version(model, settings))
         entry, pixels = _read(radiograph, scanner, segmenter, saved)
         case, runner = segmenter.case(entry, pixels), segmenter.runner
         if saved:
@@ -137,13 +138,11 @@ def _segmenter(
     return Segmenter(loaded, load_reference(settings.reference, trusted), settings, device, each_thread=False)
 
 
-def _version(model: ModelSource) -> Any:
+def _version(model: ModelSource, settings: Settings) -> Any:
     """Changes when the model does, so that one that was trained further is loaded again."""
-    if not isinstance(model, str | Path):
-        return model is not None and tuple(float(it.double().sum()) for it in model.state_dict().values())
-    path = Path(model).absolute()
-    files = [] if model in SHIPPED else [path, *path.glob("models/*"), *path.glob("configs/*")]
-    return tuple((file, file.stat().st_mtime_ns) for file in files if file.exists())
+    if isinstance(model, str | Path | None):
+        return stamp_of(model, settings)
+    return tuple(float(it.double().sum()) for it in model.state_dict().values())
 
 
 def _read(

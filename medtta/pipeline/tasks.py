@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import batched
 
@@ -12,62 +11,21 @@ from medtta.adaptation.methods import METHODS
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
+from medtta.pipeline.recording import Done, Learned
 from medtta.pipeline.worker import Opened, Read, Worker
 from medtta.settings import Settings
 from medtta.store.index import Index
-from medtta.store.records import Record, Scanner
+from medtta.store.records import Scanner
 from medtta.store.scanner_states import add_tensors
-from medtta.store.views import sync_views
 
 CHUNK, STREAM_CHUNK = 16, 64
 CANDIDATES = 4 * SAMPLE
 """How many files are opened, at most, in search of a scanner's sample."""
 
 
-@dataclass(frozen=True)
-class Learned:
-    scanner: str
-    outcome: Outcome
-    tensors: str = ""
-    sample: str = ""
-
-
-@dataclass(frozen=True)
-class Done:
-    """What a task hands back. The two are recorded as one, so a kill never parts a state from its results."""
-
-    record: Record | None = None
-    learned: Learned | None = None
-
-
 Task = Callable[[Worker], Iterator[Done]]
 Line = Iterator[list[Task]]
 """One scanner's tasks, in rounds. Each round is asked for once the one before is recorded."""
-
-
-@contextmanager
-def recording(index: Index, done: Sequence[Done]) -> Iterator[None]:
-    """In one transaction with whatever the caller adds. Only the process that has claimed the run does this."""
-    with index.lock:
-        outdated = set[str]()
-        with index.transaction():
-            for it in done:
-                if it.record:
-                    index.put(it.record)
-                if it.learned and (scanner := index.scanner(it.learned.scanner)):
-                    index.put_scanner(_after(scanner, it.learned))
-                    outdated = (outdated | {scanner.tensors}) - {it.learned.tensors, ""}
-            yield
-        for name in outdated:
-            (index.run / name).unlink(missing_ok=True)
-        sync_views(index)
-
-
-def _after(scanner: Scanner, learned: Learned) -> Scanner:
-    """Episodes keep no tensors. Of their outcomes, one that adapted is the one to tell."""
-    is_told = learned.tensors or learned.outcome.adapted or not scanner.state.adapted
-    state = replace(scanner.state, **asdict(learned.outcome)) if is_told else scanner.state
-    return replace(scanner, state=state, tensors=learned.tensors, sample=learned.sample or scanner.sample)
 
 
 def plan(
@@ -79,7 +37,7 @@ def plan(
 ) -> Iterator[Line]:
     """Largest scanner first. Files go in an order that follows from their pixels, not their names."""
     scanners: dict[str, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: (entry.key, entry.file)) if todo else ():
+    for entry in sorted(entries, key=lambda entry: (entry.key, entry.file)):
         scanners[entry.scanner].append(entry)
     for name, files in sorted(scanners.items(), key=lambda it: -len(it[1])):
         if not (left := [entry for entry in files if entry.file in todo]):

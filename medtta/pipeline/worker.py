@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from medtta.abstention.trust import Rule
 from medtta.anatomy.reference import Reference
@@ -16,31 +15,16 @@ from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
 from medtta.io.radiograph import Radiograph
 from medtta.models.loading import Model
+from medtta.pipeline.job import Job
 from medtta.pipeline.outputs import encoded
 from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import because
-from medtta.settings import Settings
 from medtta.store.layout import SEG
 from medtta.store.objects import add_object
 from medtta.store.records import Record, left_out, result_for
 from medtta.store.scanner_states import tensors_of
 
 GPU_BATCH = 16
-
-
-@dataclass(frozen=True)
-class Job:
-    """A run, as a worker needs to know it."""
-
-    root: Path
-    run: Path
-    settings: Settings
-    threshold: float
-    device: str | None
-    time: float = 0.0
-    """When a folder run was started. Its radiographs count as one batch."""
-    is_durable: bool = False
-    """Each output is on disk before it is recorded, since its film may not be there to make it again."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.io.inventory import Entry, read_entry
 from medtta.io.scanners import assign_scanners, tags_to_read
-from medtta.pipeline.tasks import Done, learn_and_finish, recording
+from medtta.pipeline.recording import Done, recording
+from medtta.pipeline.tasks import learn_and_finish
 from medtta.pipeline.worker import Opened, Read, Worker, problem_record
 from medtta.reasons import because
 from medtta.service.intake import Intake

@@ -16,12 +16,14 @@ from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.scanners import tags_to_read
 from medtta.io.text import now
-from medtta.models.loading import ModelSource, load_model, model_notes
+from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
+from medtta.pipeline.job import Job
 from medtta.pipeline.local import one_thread_an_operation
+from medtta.pipeline.maker import Maker
 from medtta.pipeline.run import open_folders, start
 from medtta.pipeline.scan import Config, check_apart
-from medtta.pipeline.worker import Job, Worker, decoding
+from medtta.pipeline.worker import Worker, decoding
 from medtta.service.intake import Intake
 from medtta.service.network import Destination, Listening, tls_context
 from medtta.service.processor import Processor
@@ -97,12 +99,12 @@ def serve(
     reference, stop = load_reference(settings.reference, trust_model), stop or threading.Event()
 
     with ExitStack() as held, quiet_pydicom(), one_thread_an_operation():
-        index = open_folders(held, out, loaded, settings, saved)
+        index = open_folders(held, out, maker := Maker.of(loaded, reference), settings, saved)
         if index.fact("input") and not index.fact("served"):
             raise MedttaError(f"{out} holds a run of `medtta adapt`; choose a new --out")
         with index.lock:
             more = {"served": True, "finished": index.fact("scanners") is not None}
-            notes = model_notes(loaded) + start(index, out / RECEIVED, loaded, reference, settings, saved, **more)
+            notes = maker.notes + start(index, out / RECEIVED, maker, settings, saved, **more)
             reload_changed_states(index, saved)
             collect_garbage(index)
         intake, decoders = Intake(out, Inbox(index)), held.enter_context(closing(Decoders(settings.worker_count)))

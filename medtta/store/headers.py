@@ -23,7 +23,7 @@ _COMMON = ("format", "problem", "other_view", "is_mirrored", "spacing", "grid", 
 
 class Headers:
     def __init__(self, run: Path, tags: Sequence[str]) -> None:
-        self._reader, self._new = digest(repr((__version__, tags)))[:8], list[tuple[str, str, str, str]]()
+        self._reader, self.new = digest(repr((__version__, tags)))[:8], list[tuple[str, str, str, str]]()
         self._unmet: dict[str, tuple[str, Entry]] = {}
         self.scanners = {it["scanner"].casefold() for it in _described(run).get("scanners", ())}
         """Those that the run knows, in lower case."""
@@ -45,13 +45,13 @@ class Headers:
         entry = read_entry(root, name, tags)
         if stamp and not isinstance(entry.problem, Unreadable):
             own, common = (json.dumps([getattr(entry, it) for it in part], default=str) for part in (_OWN, _COMMON))
-            self._new.append((name, stamp, own, common))
+            self.new.append((name, stamp, own, common))
         return entry
 
     def keep(self, index: Database) -> None:
         index.for_each("DELETE FROM headers WHERE file = ?", [[name] for name in self._unmet])
-        index.for_each("REPLACE INTO headers VALUES (?, ?, ?, ?)", self._new)
-        self._unmet, self._new = {}, []
+        index.for_each("REPLACE INTO headers VALUES (?, ?, ?, ?)", self.new)
+        self._unmet, self.new = {}, []
 
 
 def _described(run: Path) -> dict[str, Any]:

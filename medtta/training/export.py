@@ -23,7 +23,8 @@ from medtta.io.text import digest
 from medtta.models.config import components
 from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
-from medtta.pipeline.worker import Job, Opened, Worker, decoding
+from medtta.pipeline.job import Job
+from medtta.pipeline.worker import Opened, Worker, decoding
 from medtta.settings import Settings
 from medtta.store.conversion.formats import is_same_model
 from medtta.store.folders import claim_folder
