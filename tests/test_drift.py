@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from helpers import write_chest
-from scipy import ndimage, stats
+from scipy import ndimage
 
 import medtta
-from medtta.pipeline.drift import _p_value, drift_warning
+from medtta.pipeline.drift import drift_warning
 from medtta.store.history import History
 
 
@@ -32,12 +32,6 @@ def test_a_fall_of_002_is_told_within_a_week(each_day):
         confidences = usual(np.random.default_rng(seed), 37 * each_day)
         confidences[30 * each_day :] -= 0.02
         assert warned_days(confidences, each_day)[-1:] == [36]
-
-
-def test_the_p_value_is_mann_and_whitneys():
-    first, second = np.random.default_rng(0).normal([[0.5], [0]], size=(2, 30)).tolist()
-    expected = stats.mannwhitneyu(second, first, alternative="less", use_continuity=False, method="asymptotic")
-    assert _p_value(first, second) == pytest.approx(expected.pvalue)
 
 
 def test_folder_runs_keep_each_days_figures_once_and_warn(tmp_path, monkeypatch):

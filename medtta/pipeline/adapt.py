@@ -97,7 +97,7 @@ def adapt(
 
             return Maker.of(own, reference, stamp), executor
 
-        is_unchanged = survey.headers and not survey.headers.new
+        is_unchanged = survey.headers and survey.headers.are_all_known
         maker = (Maker.remembered(out, stamp) if is_unchanged else None) or loaded()[0]
         how: dict[str, Any] = {"saved": saved, "device": device, "progress": progress}
         return execute_run(survey, out, maker, settings, lambda job: loaded()[1](job), **how)

@@ -1,10 +1,6 @@
 """Whether a scanner's confidence has fallen. benchmarks/drift.py measures its false alarms and its delay."""
 
-import math
 from statistics import median
-
-import numpy as np
-from scipy.special import ndtr
 
 from medtta.store.history import LATEST, PRESENT, History
 
@@ -39,7 +35,6 @@ def drift_warning(history: History, of_what: str = "") -> str:
 
 
 def _p_value(baseline: list[float], latest: list[float]) -> float:
-    """One-sided, by the normal approximation. Importing scipy.stats for it would add half a second to every run."""
-    pairs = len(baseline) * len(latest)
-    lower = (np.sign(np.subtract.outer(baseline, latest)).sum() + pairs) / 2
-    return float(ndtr((pairs / 2 - lower) / math.sqrt(pairs * (len(baseline) + len(latest) + 1) / 12)))
+    from scipy.stats import mannwhitneyu  # It takes half a second to import, and only a median that fell needs it.
+
+    return float(mannwhitneyu(latest, baseline, alternative="less", use_continuity=False, method="asymptotic").pvalue)

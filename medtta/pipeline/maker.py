@@ -40,7 +40,7 @@ class Maker:
 
     @classmethod
     def remembered(cls, run: Path, stamp: str) -> Maker | None:
-        if not (stamp and (run / INDEX).exists()):
+        if not stamp:
             return None
         with closing(Index(run, run / INDEX)) as index:
             known, values = index.fact("_maker", ("", None))

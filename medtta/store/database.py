@@ -11,6 +11,7 @@ from medtta.errors import MedttaError
 from medtta.io.atomic import give_to_folders_owner, make_folder
 
 BUSY_SECONDS = 120
+CACHE_KB = 16_000
 SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE scanners (key TEXT PRIMARY KEY, scanner TEXT);
@@ -64,6 +65,7 @@ class Database:
             self._connection = sqlite3.connect(
                 path or ":memory:", timeout=BUSY_SECONDS, autocommit=True, check_same_thread=False
             )
+            self.query(f"PRAGMA cache_size = -{CACHE_KB}")
             if not self.query("SELECT 1 FROM sqlite_master"):
                 self._connection.executescript(f"BEGIN; {SCHEMA} COMMIT;")
 

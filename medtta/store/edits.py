@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from medtta.errors import MedttaError
+from medtta.io.labels.reading import read_mask
 from medtta.store.corrections import new_decision, present_mask, read_correction
 from medtta.store.index import Index
 from medtta.store.layout import IF_ABSTAINED, SEG, Output, suffix_of, view_name
@@ -46,7 +47,8 @@ def decision_by_hand(
     if not is_new and np.array_equal(mask, present_mask(index, record)):  # type: ignore[arg-type]
         return None  # It was only saved again.
     decision = new_decision(index, record, "corrected", BY_HAND, f"a person edited its mask in {folder}/", mask)
-    if output.endswith(SEG):  # Theirs would keep the UID and the label of the model's.
+    # Their file stays in place only as a plain mask of the right size. A SEG would keep the model's UID and label.
+    if output.endswith(SEG) or not np.array_equal(read_mask(index.run / name), mask):
         return decision
     theirs = add_object(index.run, (index.run / name).read_bytes(), durable=True)
     return replace(decision, left={output: theirs})

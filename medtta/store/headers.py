@@ -13,6 +13,7 @@ from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.io.grid import Grid
 from medtta.io.inventory import Entry, read_entry
 from medtta.io.text import digest
+from medtta.store.conversion.formats import FORMAT
 from medtta.store.database import Database, as_text
 from medtta.store.folders import read_marker
 from medtta.store.layout import INDEX
@@ -23,16 +24,22 @@ _COMMON = ("format", "problem", "other_view", "is_mirrored", "spacing", "grid", 
 
 class Headers:
     def __init__(self, run: Path, tags: Sequence[str]) -> None:
-        self._reader, self.new = digest(repr((__version__, tags)))[:8], list[tuple[str, str, str, str]]()
+        self._reader, self._new = digest(repr((__version__, tags)))[:8], list[tuple[str, str, str, str]]()
         self._unmet: dict[str, tuple[str, Entry]] = {}
-        self.scanners = {it["scanner"].casefold() for it in _described(run).get("scanners", ())}
+        described = _described(run)
+        self.scanners = {it["scanner"].casefold() for it in described.get("scanners", ())}
         """Those that the run knows, in lower case."""
-        if (run / INDEX).exists():
+        self._has_index = described.get("format_version") == FORMAT and (run / INDEX).exists()
+        if self._has_index:
             with closing(Database(run / INDEX)) as index:
                 self.scanners |= set(index.column("SELECT key FROM scanners"))
                 for file, stamp, own, common in index.stream("SELECT * FROM headers"):
                     entry = Entry(as_text(file), **dict(zip(_OWN, json.loads(own), strict=True)), **_common(common))
                     self._unmet[entry.file] = stamp, entry
+
+    @property
+    def are_all_known(self) -> bool:
+        return self._has_index and not self._new
 
     def read(self, root: Path, name: str, tags: Sequence[str]) -> Entry:
         """As `read_entry`. A file inside an archive, or one that fails, is always read."""
@@ -45,13 +52,13 @@ class Headers:
         entry = read_entry(root, name, tags)
         if stamp and not isinstance(entry.problem, Unreadable):
             own, common = (json.dumps([getattr(entry, it) for it in part], default=str) for part in (_OWN, _COMMON))
-            self.new.append((name, stamp, own, common))
+            self._new.append((name, stamp, own, common))
         return entry
 
     def keep(self, index: Database) -> None:
         index.for_each("DELETE FROM headers WHERE file = ?", [[name] for name in self._unmet])
-        index.for_each("REPLACE INTO headers VALUES (?, ?, ?, ?)", self.new)
-        self._unmet, self.new = {}, []
+        index.for_each("REPLACE INTO headers VALUES (?, ?, ?, ?)", self._new)
+        self._unmet, self._new = {}, []
 
 
 def _described(run: Path) -> dict[str, Any]:

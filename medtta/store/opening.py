@@ -26,17 +26,17 @@ _LIBRARIES = ("torch", "monai", "numpy", "pydicom", "imagecodecs")
 
 def open_run(run: str | Path) -> Run:
     """Read a finished run folder. Nothing is written."""
-    with open_index(Path(run)) as index:
+    with open_index(Path(run), with_masks=False) as index:
         return index.as_run(index.results())
 
 
 def flagged(run: str | Path) -> list[Flag]:
     """The studies of a run that a person must look at, worst first."""
-    with open_index(Path(run)) as index:
+    with open_index(Path(run), with_masks=False) as index:
         return index.as_run(index.results(only_flagged=True)).flagged
 
 
-def open_index(run: Path, *, to_change: bool = False) -> Index:
+def open_index(run: Path, *, to_change: bool = False, with_masks: bool = True) -> Index:
     """Of a finished run. One of an older format is converted only `to_change` it."""
     if not (run / MARKER).exists():
         raise MedttaError(f"{run} is not a run folder; `medtta adapt --out` makes one")
@@ -45,7 +45,7 @@ def open_index(run: Path, *, to_change: bool = False) -> Index:
     if to_change and _marker(run)["format_version"] < FORMAT:
         with claim_folder(run, marker=MARKER, kind="run"):
             _opened(run, to_change=True).close()
-    index = _opened(run, to_change=False)
+    index = _opened(run, to_change=False, with_masks=with_masks)
     try:
         index.check_finished()
     except MedttaError:
@@ -59,7 +59,7 @@ def open_to_run(run: Path, model: KnownModel, state: Path | None, settings: Mapp
     if not (run / MARKER).exists():
         first = {"format_version": FORMAT, "finished": False, "model_hash": model.hash, "settings": settings}
         Ledger(run).write(MARKER, json.dumps(first))
-    with _opened(run, to_change=False) as index:
+    with _opened(run, to_change=False, with_masks=False) as index:
         stored, earlier_state = index.fact("model_hash", model.hash), index.located("state")
         differing = [] if is_same_model(stored, model) or is_replaced_by(stored, model) else ["model"]
         has_moved = state and earlier_state and not Path(earlier_state).exists()
@@ -103,11 +103,11 @@ def _marker(run: Path) -> dict[str, Any]:
     return marker
 
 
-def _opened(run: Path, to_change: bool) -> Index:
+def _opened(run: Path, to_change: bool, with_masks: bool = True) -> Index:
     marker = _marker(run)
     if marker["format_version"] < FORMAT:
         if not to_change:
-            return read_as_converted(run, marker)
+            return read_as_converted(run, marker, with_masks)
         convert_run(run, marker)
     elif "started" in marker and not (run / INDEX).exists():
         raise MedttaError(f"{run / INDEX} is missing, and it held the run's results and decisions; put it back")

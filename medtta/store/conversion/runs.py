@@ -57,9 +57,9 @@ _UNSEEN = "unseen"
 """The stamp of a copy that `sync_views` has yet to look at."""
 
 
-def read_as_converted(run: Path, description: Mapping[str, Any]) -> Index:
-    """In memory, with the old files standing for objects."""
-    _Conversion(index := Index(run, None), in_place=False).convert(description)
+def read_as_converted(run: Path, description: Mapping[str, Any], with_masks: bool) -> Index:
+    """In memory, with the old files standing for objects. Finding those takes most of the time."""
+    _Conversion(index := Index(run, None), in_place=False, with_masks=with_masks).convert(description)
     return index
 
 
@@ -98,6 +98,7 @@ def retire_states(index: Index) -> list[str]:
 class _Conversion:
     index: Index
     in_place: bool
+    with_masks: bool = True
 
     def convert(self, description: Mapping[str, Any]) -> None:
         index, run = self.index, self.index.run
@@ -140,6 +141,8 @@ class _Conversion:
 
     def _own(self, name: str, written: str, place: str) -> str:
         """One of the model's outputs as it was written, wherever a person, a decision or a rerun had moved it."""
+        if not self.with_masks:
+            return LOST
         for it in (f"{BEFORE_REVIEW}/{moved(name, True)}", name, moved(name, True), moved(name, False), place):
             if is_unchanged(self.index.run / it, written) if written else size_of(self.index.run / it):
                 return self._keep(it)
