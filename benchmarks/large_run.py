@@ -23,12 +23,13 @@ from medtta.synthetic.dicom import save, synthetic_dicom
 
 RELEASE, SIZES, FLAGGED, TRIES = "19788ea", (100, 100_000), 25, 9
 """One film in `FLAGGED` is abstained on."""
+CLONE = Path(__file__).resolve().parents[1]
 MEDTTA = [sys.executable, "-P", "-m", "medtta"]
 
 
 @contextmanager
-def release(folder: Path | None) -> Iterator[None]:
-    os.environ["PYTHONPATH"] = str(folder or "")
+def release(folder: Path) -> Iterator[None]:
+    os.environ["PYTHONPATH"] = str(folder)
     yield
     del os.environ["PYTHONPATH"]
 
@@ -94,16 +95,14 @@ def figures(folder: Path, out: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "medtta"], cwd=Path(__file__).parents[1], capture_output=True, check=True
-    )
+    archive = subprocess.run(["git", "archive", RELEASE, "medtta"], cwd=CLONE, capture_output=True, check=True)
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=(earlier := bench.fresh("release")), check=True)
     row("films", "seconds", "0.2", "now", "ratio")
     for count in map(int, bench.parts(map(str, SIZES))):
         with release(earlier):
             write_run(folder := bench.fresh("large"), count)
             before = figures(folder, folder / "before")
-        with release(None):
+        with release(CLONE):
             after = figures(folder, folder / "after")
         for name in after:
             row(count, name, before[name], after[name], before[name] / after[name])

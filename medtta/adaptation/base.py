@@ -218,9 +218,11 @@ class Adapter:
         found = [parameter.grad for parameter in parameters if parameter.grad is not None]
         return found if 0 < torch.nn.utils.get_total_norm(found) < torch.inf else None
 
-    def generator(self) -> torch.Generator:
-        """Random draws that follow from the state, so that a resumed stream repeats them."""
-        return torch.Generator().manual_seed(self.seed * 1_000_003 + int(self.pictures))
+    def generator(self, pictures: Tensor | None = None) -> torch.Generator:
+        """Random draws that follow from a count of pictures in the state, so that a resumed stream repeats them."""
+        return torch.Generator().manual_seed(
+            self.seed * 1_000_003 + int(self.pictures if pictures is None else pictures)
+        )
 
 
 @contextmanager

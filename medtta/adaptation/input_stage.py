@@ -50,6 +50,8 @@ class InputStage:
         adapter.register_parameters({"input.numbers": self.numbers})
         self.progress = track("input.progress", torch.zeros(()))
         """Through the fitting, from 0 to 1."""
+        self.pictures = track("input.pictures", torch.zeros((), dtype=torch.long))
+        """Its own count, so that a state which lacked this stage gets the very fit that a new one would."""
         self.surveyed, self.compared = (track(f"input.{name}", torch.zeros(())) for name in ("surveyed", "compared"))
         self.start, self.misfits = (track(f"input.{name}", torch.zeros(2)) for name in ("start", "misfits"))
         """How far from home the model is on pictures as they are, and transformed: before fitting, and after."""
@@ -155,9 +157,8 @@ class InputStage:
 
         steps, rate = math.ceil(steps * len(pictures) / SAMPLE) * self.has_sign_of_home, 1 - float(self.progress)
         is_exact = passes_gradients(adapter.forward, pictures[0].image)
-        fit_numbers(
-            self.numbers, adapter.optimizer_state, loss, len(pictures), steps, rate, adapter.generator(), is_exact
-        )
+        generator = adapter.generator(self.pictures.add_(len(pictures)))
+        fit_numbers(self.numbers, adapter.optimizer_state, loss, len(pictures), steps, rate, generator, is_exact)
         adapter.steps += steps
         self.progress.add_(pace(len(pictures))).clamp_(max=1)
 

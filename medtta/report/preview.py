@@ -63,7 +63,7 @@ def _with_contours(
 
 
 def _edge(logit: np.ndarray) -> np.ndarray:
-    """The pixels on either side of the outline. scikit-image's `find_boundaries` takes twenty times as long."""
+    """The pixels on either side of the outline. scikit-image's `find_boundaries` takes 16 times as long."""
     mask = np.pad(logit > 0, 1, mode="edge")
     centre = mask[1:-1, 1:-1]
     return (
