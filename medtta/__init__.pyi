@@ -27,6 +27,7 @@ from .plugin.metric import ScannerDice as ScannerDice
 from .review.decisions import decide as decide
 from .review.server import serve_review as serve_review
 from .service.serve import serve as serve
+from .service.withdrawn import withdrawn as withdrawn
 from .settings import Settings as Settings
 from .store.opening import flagged as flagged
 from .store.opening import open_run as open_run

@@ -9,6 +9,7 @@ ENGLISH = {
     "unreadable": "{why}",
     "other_view": "{view} by its header, and no frontal chest by its pixels",
     "repeat": "a repeat of {file}",
+    "moved": "it came again under another patient or study, as {file}",
     "preprocessing_failed": "the model's preprocessing failed: {why}",
     "model_failed": "the model failed: {why}",
     "out_of_memory": "the model ran out of memory",

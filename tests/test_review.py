@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 import numpy as np
 import pytest
 from helpers import by_file, mask_of, rows, write_chest
+from pacs import until
 from playwright.sync_api import expect
 
 import medtta
@@ -19,10 +21,10 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @contextmanager
-def serving(run):
+def serving(run, env=None):
     """It ends with a kill, as in a crash."""
-    command = [sys.executable, "-m", "medtta", "review", run, "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", "medtta", "review", run, *["--no-browser"] * (not env)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
         try:
             yield process.stdout.readline().strip()
         finally:
@@ -117,6 +119,20 @@ def test_from_a_flagged_study_to_a_corrected_mask_through_a_restart_and_a_rerun(
         expect(second.locator("#message")).to_contain_text("decided on elsewhere")
         expect(second.locator("#viewer .review")).to_have_text("rejected in review")
         assert not (run.path / "masks/a_cut.dcm.png").exists()
+
+
+def test_the_browser_is_opened_without_the_secret_in_its_arguments(run, tmp_path, browser):
+    (tmp_path / "browser").write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/arguments"')
+    (tmp_path / "browser").chmod(0o700)
+    with (
+        serving(run.path, env=os.environ | {"BROWSER": str(tmp_path / "browser")}) as address,
+        browser.new_page() as page,
+    ):
+        opened = until(lambda: (tmp_path / "arguments").read_text().strip())
+        assert urlsplit(address).path.strip("/") not in opened
+        page.goto(opened, wait_until="commit")
+        page.wait_for_url(address)
+        expect(page.locator("#to-review")).to_have_text("3")
 
 
 def test_only_its_own_page_with_the_secret_is_answered_and_only_with_the_runs_files(run):

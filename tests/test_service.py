@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -13,7 +14,19 @@ from types import SimpleNamespace
 import pydicom
 import pytest
 from helpers import program, rows, write_chest, write_png
-from pacs import as_command, free_port, held, in_process, is_timestamped, orthanc, storescp, storescu, until
+from pacs import (
+    as_command,
+    certificate_for_loopback,
+    free_port,
+    held,
+    in_process,
+    is_timestamped,
+    orthanc,
+    results,
+    storescp,
+    storescu,
+    until,
+)
 from phantom_models import elsewhere
 from pydicom import uid
 from pynetdicom import AE
@@ -22,11 +35,6 @@ from writers import DICOMS
 import medtta
 from medtta.imaging.phantoms import chest
 from medtta.synthetic.dicom import save, synthetic_dicom
-
-
-def results(folder, count):
-    until(lambda: len(medtta.open_run(folder / "run").results) >= count)
-    return medtta.open_run(folder / "run").results
 
 
 def test_orthanc_forwards_a_study_and_ends_up_holding_its_seg(tmp_path):
@@ -68,7 +76,7 @@ def test_only_what_is_approved_is_sent_once_and_after_an_outage_and_a_restart(bu
         until(lambda: (run / "sent.csv").exists())
         assert [it.file for it in medtta.flagged(run)] == [cut.file]
         assert medtta.evaluate(run, labels=tmp_path / "labels").overall.dice > 0.85
-        assert [path.relative_to(run / "received").as_posix() for path in run.glob("received/**/*.dcm")] == [cut.file]
+        assert not any(run.glob("received/**/*.dcm"))
         medtta.decide(run, good.sop_uid, "accept")
         medtta.decide(run, cut.file, "accept")
         until(lambda: len(rows(run / "sent.csv")) == 2)
@@ -122,12 +130,8 @@ def test_a_watched_file_is_taken_once_it_is_complete_and_only_once(tmp_path, mon
     assert found[0].scanner == "ward" and len([*(tmp_path / "in").rglob("*.*")]) == 2
 
 
-def test_tls_lets_in_only_peers_that_the_authority_signed_and_results_go_out_over_it(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [program("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
+def test_tls_lets_in_only_peers_that_the_authority_signed_and_results_go_out_over_it(tmp_path, caplog):
+    key, certificate = certificate_for_loopback(tmp_path)
     write_chest(tmp_path / "a.dcm", 1)
     signed, pacs = ["+tls", key, certificate, "+cf", certificate], free_port()
     options = {
@@ -138,8 +142,15 @@ def test_tls_lets_in_only_peers_that_the_authority_signed_and_results_go_out_ove
         "send_to": f"P@127.0.0.1:{pacs}",
     }
     with storescp(tmp_path / "pacs", pacs, *signed), in_process(tmp_path, **options) as port:
-        tried = [storescu(port, tmp_path / "a.dcm", options=it) for it in ([], ["+tla", "+cf", certificate], signed)]
-        assert [it.returncode == 0 for it in tried] == [False, False, True]
+        with socket.create_connection(("127.0.0.1", port)):  # It stays silent.
+            tried = [
+                storescu(port, tmp_path / "a.dcm", options=it) for it in ([], ["+tla", "+cf", certificate], signed)
+            ]
+        assert [it.returncode == 0 for it in tried] == [
+            False,
+            False,
+            True,
+        ] and "did not return a certificate" in caplog.text
         until(lambda: (tmp_path / "run/sent.csv").exists())
 
 

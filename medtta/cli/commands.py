@@ -8,7 +8,7 @@ from typer import Option
 
 import medtta
 from medtta.cli import display
-from medtta.cli.daily import decide, review, serve
+from medtta.cli.daily import decide, review, serve, withdrawn
 from medtta.cli.models import export, train
 from medtta.cli.options import (
     Classes,
@@ -197,7 +197,7 @@ def calibrate(
     display.show_calibration(result, state)
 
 
-for command in (review, decide, serve, export, train):
+for command in (review, decide, serve, withdrawn, export, train):
     app.command()(command)
 app.add_typer(state_app, name="state")
 

@@ -49,6 +49,17 @@ def decide(
     )
 
 
+def withdrawn(
+    run: RunFolder,
+    clear: Annotated[str, Option(help="The UIDs that have been dealt with, with commas between; or all.")] = "",
+) -> None:
+    """List what the service has sent that no longer stands, and should be taken out of the PACS."""
+    if listed := medtta.withdrawn(run, clear=clear):
+        rows = [(it.seg_uid, it.to, it.why, "sent" if it.rejection_note else None) for it in listed]
+        display.table(["UID", "Sent to", "Why", "Rejection note"], rows)
+    display.line(f"Withdrawn results to see to: {len(listed)}.")
+
+
 def serve(
     out: Annotated[Path, Option(help="The run folder. A restart goes on in it.")],
     state: Annotated[Path, Option(help="The folder that keeps each scanner's state.")],
@@ -56,18 +67,27 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs --allow.")] = "127.0.0.1",
     ae_title: Annotated[str, Option(help="This service's AE title.")] = "MEDTTA",
     allow: Annotated[str, Option(help="The AE titles that may send, with commas between.")] = "",
-    send_to: Annotated[str | None, Option(help="AE@HOST:PORT, which gets each accepted SEG.")] = None,
+    send_to: Annotated[
+        str | None, Option(help="AE@HOST:PORT or a DICOMweb URL, which gets each approved result.")
+    ] = None,
     watch: Annotated[Path | None, Option(help="Also take files from this folder, once they are complete.")] = None,
-    keep_days: Annotated[float, Option(help="How long received files are kept, unless a review needs them.")] = 30,
+    keep_days: Annotated[float, Option(help="How long received files are kept.")] = 30,
     tls_cert: Annotated[Path | None, Option(help="Listen over TLS, with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, Option(help="Its key.")] = None,
     tls_ca: Annotated[Path | None, Option(help="Trust only peers whose certificates this one signed.")] = None,
     send_tls: Annotated[bool, Option("--send-tls", help="Send over TLS.")] = False,
+    rejection_notes: Annotated[
+        bool, Option("--rejection-notes", help="Ask the PACS to hide what is withdrawn (IHE IOCM).")
+    ] = False,
+    status_port: Annotated[int | None, Option(help="Serve /health and /metrics on this port.")] = None,
+    status_host: Annotated[str, Option(help="The address to serve them on.")] = "127.0.0.1",
     model: Model = "default",
     trust_model: Trust = False,
     method: Method = None,
     config: Config = None,
-    format: Annotated[str | None, Option(help="png (the default) or nifti, or both. A SEG is always written.")] = None,
+    format: Annotated[
+        str | None, Option(help="Any of png (the default), nifti and overlay. A SEG is always written.")
+    ] = None,
     min_confidence: Annotated[float | None, Option(help="The lowest confidence to accept.")] = None,
     classes: Classes = None,
     scanner_tags: Tags = None,

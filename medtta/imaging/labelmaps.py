@@ -17,6 +17,15 @@ def as_labelmap(masks: Sequence[np.ndarray], beneath: Collection[int] = ()) -> n
     return labelmap
 
 
+def named_masks(
+    mask: np.ndarray, labelmap: np.ndarray | None, names: Sequence[str], lungs: Sequence[int]
+) -> list[tuple[str, np.ndarray]]:
+    """Each class by its name. `lungs` are the numbers of those that are lung; a sole one is whole in `mask`."""
+    if labelmap is None:
+        return [("lungs", mask)]
+    return [(name, mask if [number] == list(lungs) else labelmap == number) for number, name in enumerate(names, 1)]
+
+
 def with_other_lungs(
     masks: Sequence[np.ndarray], lung_names: dict[int, str], lungs: np.ndarray, turn: Turn, beside: Collection[int] = ()
 ) -> list[np.ndarray]:

@@ -21,6 +21,15 @@ _END_OF_IMAGE = b"\xff\xd9"
 _START_OF_JPEG_2000 = b"\xff\x4f\xff\x51"
 
 
+def can_decode(syntax: uid.UID) -> bool:
+    compressed = uid.RLELossless, *uid.JPEG2000TransferSyntaxes, *uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes
+    return syntax in (*uid.UncompressedTransferSyntaxes, *compressed)
+
+
+def is_lossless(syntax: uid.UID) -> bool:
+    return syntax in uid.UncompressedTransferSyntaxes or ("Lossless" in syntax.keyword and "Near" not in syntax.keyword)
+
+
 def stored_values(dataset: Dataset, shrink: int = 1) -> np.ndarray:
     """(rows, columns) grey values, or (rows, columns, 3) RGB. JPEG 2000 may come up to `shrink` times smaller."""
     if "PixelData" not in dataset:

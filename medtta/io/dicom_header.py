@@ -6,6 +6,8 @@ import math
 import re
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
 from typing import IO, Any
 
 import numpy as np
@@ -118,6 +120,16 @@ def other_view(dataset: Dataset) -> str:
     position, series = (text(dataset, keyword).upper() for keyword in ("ViewPosition", "SeriesDescription"))
     is_described_so = not position and _LATERAL_WORD.search(series) and not _FRONTAL_WORD.search(series)
     return "lateral view" if _LATERAL.match(position) or is_described_so else ""
+
+
+def acquisition_day(dataset: Dataset) -> float:
+    """The day's number, with the time as its fraction; or 0."""
+    for name in ("Acquisition", "Content", "Series", "Study"):
+        with suppress(ValueError):
+            day = date.fromisoformat(text(dataset, f"{name}Date")).toordinal()
+            hours, minutes, seconds = map(int, re.findall("..", text(dataset, f"{name}Time")[:6].ljust(6, "0")))
+            return day + (hours + (minutes + seconds / 60) / 60) / 24
+    return 0.0
 
 
 def is_mirrored(dataset: Dataset) -> bool:

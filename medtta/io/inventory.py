@@ -51,6 +51,8 @@ class Entry:
     """Its header says that de-identification replaced the device's tags."""
     patient: int | None = None
     """One of `PATIENT_GROUPS`, the same for all of a patient's files."""
+    acquired: float = 0.0
+    """When it was taken, in days, where its header says. Drift is tested in this order."""
     key: str = ""
     """A hash of some of the pixel data. It orders files whatever their names."""
     version: str = ""
@@ -135,6 +137,7 @@ def _read_header(entry: Entry, dataset: Dataset, tags: Sequence[str]) -> None:
     entry.has_dummy_device = dicom_header.device_tags_are_dummies(dataset)
     entry.other_view, entry.spacing = dicom_header.other_view(dataset), dicom_header.pixel_spacing(dataset)
     entry.grid, entry.is_mirrored = dicom_header.itk_grid(dataset), dicom_header.is_mirrored(dataset)
+    entry.acquired = dicom_header.acquisition_day(dataset)
     dicom_header.check_radiograph(dataset)
 
 

@@ -5,42 +5,36 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import highdicom as hd
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, uid
+from pydicom.valuerep import format_number_as_ds
 
 from medtta import __version__
 from medtta.anatomy.names import names_lung
 from medtta.imaging.sides import full_size_sides
 from medtta.imaging.turns import Turn
-from medtta.io.dicom_header import instance_uid, is_mirrored, numbers, read_dicom, sop_class, text
+from medtta.io.derived import (
+    SIDES_IN_DOUBT,
+    WARNING,
+    Edition,
+    Standing,
+    as_bytes,
+    filed_under,
+    stand_in,
+    state_edition,
+    take_identity,
+)
+from medtta.io.dicom_header import is_mirrored, itk_grid, numbers, pixel_spacing, read_dicom, text
 from medtta.io.labels.seg import seg_segments
 from medtta.io.labels.values import Segment
 from medtta.io.seg_codes import describe_segment
 from medtta.io.sources import open_source
 
-Standing = Literal["accepted", "abstained", "checked", "corrected"]
-
-WARNING = "ABSTAINED, do not use: "
-SIDES_IN_DOUBT = "; sides unsure"
-_STANDINGS = {  # The series' number and description, and the content label
-    "accepted": (900, "medtta lung masks", "LUNGS"),
-    "abstained": (999, f"{WARNING}medtta lung masks", "ABSTAINED"),
-    "checked": (901, "medtta lung masks, checked by a person", "CHECKED"),
-    "corrected": (902, "medtta lung masks, corrected by a person", "CORRECTED"),
-}
+FRAME_STEP = 0.0001
+"""In millimetres. ITK refuses frames that lie at exactly one place."""
 _LOSSY_METHODS = {uid.JPEGBaseline8Bit: "ISO_10918_1", uid.JPEGExtended12Bit: "ISO_10918_1"}
-_COPIED_IF_VALID = {
-    **dict.fromkeys(("PatientName", "ReferringPhysicianName"), r"[^=]{0,64}(=[^=]{0,64}){0,2}"),
-    **dict.fromkeys(("AccessionNumber", "StudyID"), ".{1,16}"),
-    "PatientID": ".+",  # Valid or not, it is what files the SEG under its patient.
-    "PatientBirthDate": r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",
-    "StudyDate": r"(18|19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])",
-    "StudyTime": r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?",
-    "PatientSex": "[MFO]",
-}
 
 
 def new_seg(
@@ -64,7 +58,8 @@ def new_seg(
         classes = [("Right lung", True, right), ("Left lung", True, left)]
 
     # highdicom's checks on full-size frames take as long as the rest of a run, so it is given small, empty ones.
-    source = _source(header, lungs)
+    source = stand_in(header, hashlib.sha256(np.packbits(lungs)).hexdigest())
+    _copy_lossy_compression(header, source)
     seg = hd.seg.Segmentation(
         source_images=[source],
         pixel_array=np.zeros((1, source.Rows, source.Columns, len(classes)), bool),
@@ -83,9 +78,11 @@ def new_seg(
         omit_empty_frames=False,
     )
     seg._db_con.close()  # Its index of frames. Left to the garbage collector, these scatter over the heap and pin it.
-    seg.SpecificCharacterSet, seg.PatientOrientation = "ISO_IR 192", _orientation(header, turn)
-    _copy_deidentification(header, seg)
-    return _finished(seg, [mask for *_, mask in classes], standing)
+    seg.PatientOrientation = _orientation(header, turn)
+    take_identity(header, seg)
+    _give_a_plane(seg, header)
+    _set_frames(seg, [mask for *_, mask in classes])
+    return _finished(seg, Edition(standing))
 
 
 def read_segments(content: bytes) -> list[Segment]:
@@ -93,56 +90,49 @@ def read_segments(content: bytes) -> list[Segment]:
     return seg_segments(read_dicom(io.BytesIO(content), pixels=True), "")
 
 
-def restated(content: bytes, standing: Standing, masks: Sequence[np.ndarray] = ()) -> bytes:
-    """One of our own SEGs as a new instance, with another standing and perhaps other masks."""
-    seg = read_dicom(io.BytesIO(content), pixels=True)
-    return _finished(seg, masks or [mask for _, mask in seg_segments(seg, "")], standing)
+def restated(content: bytes, edition: Edition, masks: Sequence[np.ndarray] = ()) -> bytes:
+    """The model's own SEG as a new instance, with another standing and perhaps other masks."""
+    return _finished(read_dicom(io.BytesIO(content), pixels=True), edition, masks)
 
 
-def _finished(seg: Dataset, masks: Sequence[np.ndarray], standing: Standing) -> bytes:
-    """Its UIDs follow from its source, masks and standing: the same result has the same, and any other has new ones."""
+def _finished(seg: Dataset, edition: Edition, masks: Sequence[np.ndarray] = ()) -> bytes:
+    source = seg.SourceImageSequence[0].ReferencedSOPInstanceUID
+    root = repr([source, filed_under(seg), hashlib.sha256(seg.PixelData).hexdigest()])
+    follows_own = edition.earlier == Edition("accepted") and seg.ContentLabel != "ABSTAINED"
+    has_lungs = any(names_lung(it.SegmentedPropertyTypeCodeSequence[0].CodeMeaning) for it in seg.SegmentSequence)
+    state_edition(seg, edition, "lung masks" if has_lungs else "masks", root, seg.SOPInstanceUID * follows_own)
+    seg.ContentLabel = (
+        ("LUNGS" if has_lungs else "MASKS") if edition.standing == "accepted" else edition.standing.upper()
+    )
+    for segment in seg.SegmentSequence:
+        segment.SegmentLabel = WARNING * (edition.standing == "abstained") + segment.SegmentLabel.removeprefix(WARNING)
+        segment.SegmentAlgorithmType = "SEMIAUTOMATIC" if edition.standing == "corrected" else "AUTOMATIC"
+    if masks:
+        _set_frames(seg, masks)
+    return as_bytes(seg)
+
+
+def _set_frames(seg: Dataset, masks: Sequence[np.ndarray]) -> None:
     frames = np.stack(masks)
     packed = np.packbits(frames, axis=None, bitorder="little").tobytes()
     seg.Rows, seg.Columns, seg.PixelData = *frames.shape[1:], packed + bytes(len(packed) % 2)
-    overlaps = np.count_nonzero(frames) > np.count_nonzero(frames.any(0))
-    seg.SegmentsOverlap = "YES" if overlaps else "NO"
-
-    doubt = SIDES_IN_DOUBT * str(seg.get("SeriesDescription", "")).endswith(SIDES_IN_DOUBT)
-    seg.SeriesNumber, description, seg.ContentLabel = _STANDINGS[standing]
-    if not any(names_lung(it.SegmentedPropertyTypeCodeSequence[0].CodeMeaning) for it in seg.SegmentSequence):
-        description, seg.ContentLabel = description.replace("lung ", ""), seg.ContentLabel.replace("LUNGS", "MASKS")
-    seg.SeriesDescription = description + doubt
-    for segment in seg.SegmentSequence:
-        segment.SegmentLabel = WARNING * (standing == "abstained") + segment.SegmentLabel.removeprefix(WARNING)
-        segment.SegmentAlgorithmType = "SEMIAUTOMATIC" if standing == "corrected" else "AUTOMATIC"
-
-    seeds = [seg.SourceImageSequence[0].ReferencedSOPInstanceUID, hashlib.sha256(packed).hexdigest(), standing]
-    seg.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[*seeds, "series"])
-    seg.SOPInstanceUID = seg.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid(entropy_srcs=[*seeds, "instance"])
-    content = io.BytesIO()
-    seg.save_as(content, enforce_file_format=True)
-    return content.getvalue()
+    seg.SegmentsOverlap = "YES" if np.count_nonzero(frames) > np.count_nonzero(frames.any(0)) else "NO"
 
 
-def _source(header: Dataset, lungs: np.ndarray) -> Dataset:
-    """The header as highdicom needs it: every patient and study tag present, and valid or empty."""
-    source = Dataset()
-    source.file_meta = FileMetaDataset()
-    source.file_meta.TransferSyntaxUID = header.file_meta.TransferSyntaxUID
-    source.SOPClassUID = sop_class(header) or uid.SecondaryCaptureImageStorage
-    source.SOPInstanceUID = instance_uid(header) or uid.generate_uid(entropy_srcs=[np.packbits(lungs).tobytes().hex()])
-    for keyword in ("SeriesInstanceUID", "StudyInstanceUID"):
-        invented = uid.generate_uid(entropy_srcs=[source.SOPInstanceUID, keyword])
-        setattr(source, keyword, text(header, keyword) or invented)
-    for keyword, pattern in _COPIED_IF_VALID.items():
-        value = str(header.get(keyword) or "") if keyword.endswith("Name") else text(header, keyword)
-        setattr(source, keyword, value if re.fullmatch(pattern, value) else "")
-    if issuer := text(header, "IssuerOfPatientID"):
-        source.IssuerOfPatientID = issuer
-    _copy_lossy_compression(header, source)
-    # No spacing: without a frame of reference a SEG has its source's, and ITK refuses pixel measures that lack a plane.
-    source.Rows, source.Columns, source.PatientOrientation = 8, 8, ["L", "F"]
-    return source
+def _give_a_plane(seg: Dataset, header: Dataset) -> None:
+    """A radiograph has none, but OHIF and Slicer load no SEG without. This is the one on which ITK lays the picture."""
+    by_itk, measures, orientation = itk_grid(header).spacing, Dataset(), Dataset()
+    spacing = by_itk if by_itk != (1, 1) else pixel_spacing(header) or by_itk
+    measures.PixelSpacing, measures.SliceThickness = [format_number_as_ds(float(it)) for it in spacing], 1
+    orientation.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    shared = seg.SharedFunctionalGroupsSequence[0]
+    shared.PixelMeasuresSequence, shared.PlaneOrientationSequence = [measures], [orientation]
+    for index, frame in enumerate(seg.PerFrameFunctionalGroupsSequence):
+        frame.PlanePositionSequence = [position := Dataset()]
+        position.ImagePositionPatient = [0, 0, f"{index * FRAME_STEP:.4f}"]
+    if frame_of_reference := text(header, "FrameOfReferenceUID"):
+        seg.FrameOfReferenceUID = frame_of_reference
+        seg.PositionReferenceIndicator = text(header, "PositionReferenceIndicator")[:64]
 
 
 def _copy_lossy_compression(header: Dataset, source: Dataset) -> None:
@@ -153,19 +143,6 @@ def _copy_lossy_compression(header: Dataset, source: Dataset) -> None:
             source.LossyImageCompressionRatio = [f"{ratio:.8g}" for ratio in ratios]
         if methods := text(header, "LossyImageCompressionMethod").split() or method:
             source.LossyImageCompressionMethod = methods
-
-
-def _copy_deidentification(header: Dataset, seg: Dataset) -> None:
-    if (removed := text(header, "PatientIdentityRemoved").upper()) not in ("YES", "NO"):
-        return
-    seg.PatientIdentityRemoved = removed
-    described = [
-        keyword for keyword in ("DeidentificationMethod", "DeidentificationMethodCodeSequence") if header.get(keyword)
-    ]
-    for keyword in described:
-        seg[keyword] = header[keyword]
-    if removed == "YES" and not described:  # One of them is then required.
-        seg.DeidentificationMethod = "As the source image, which does not say how"
 
 
 def _orientation(header: Dataset, turn: Turn) -> list[str]:

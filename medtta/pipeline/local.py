@@ -1,16 +1,20 @@
 """Running tasks on this machine."""
 
 import queue
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
 from medtta.adaptation.methods import METHODS
 from medtta.pipeline.lines import Event
+from medtta.pipeline.recording import Done
 from medtta.pipeline.tasks import Line, Task
 from medtta.pipeline.worker import Worker
+
+GATHER_SECONDS = 0.25
 
 
 @contextmanager
@@ -34,7 +38,12 @@ class Threads:
         self.pool.submit(self._run, task, line)
 
     def wait(self) -> list[Event]:
-        return [self.events.get(), *(self.events.get() for _ in range(self.events.qsize()))]
+        """Results are gathered for a moment, since each recording waits for the disk. A task's end is told at once."""
+        events, end = [self.events.get()], time.monotonic() + GATHER_SECONDS
+        with suppress(queue.Empty):
+            while isinstance(events[-1], Done):
+                events.append(self.events.get(timeout=max(end - time.monotonic(), 0)))
+        return events
 
     def _run(self, task: Task, line: Line) -> None:
         try:

@@ -33,7 +33,7 @@ def write_summary(
     **facts: Any,
 ) -> Run:
     """Summarise each scanner of `thresholds`, save its state, and write the tables with these further `facts`."""
-    by_scanner, summaries = defaultdict(list), []
+    by_scanner, summaries, trends = defaultdict(list), [], {}
     for result in results:
         by_scanner[result.scanner].append(result)
     arrivals = _arrivals(index, results)
@@ -41,19 +41,21 @@ def write_summary(
         if scanner := index.scanner(name):
             history = _history(scanner, arrivals[name])
             summaries.append(_summary(index, name, scanner, by_scanner[name], threshold, history))
+            trends[name] = history.baseline, history.present, bool(drift_warnings(history))
             notes = notes + (save_state(index, name, history, saved) if saved else [])
     summaries.sort(key=lambda it: (it.expected_dice_after or it.confidence or 2, it.scanner))  # Worst first
     with index.lock:
         notes = notes + _decision_notes(index)
-        index.note(finished=True, scanners=[asdict(it) for it in summaries], notes=notes, **facts)
+        index.note(finished=True, scanners=[asdict(it) for it in summaries], notes=notes, _trends=trends, **facts)
         write_tables(index)
     return index.as_run(results)
 
 
 def _arrivals(index: Index, results: Iterable[Result]) -> dict[str, list[tuple[float, Result]]]:
-    """Each scanner's frontal chests, with their times. Those of one batch go by their content."""
+    """Each scanner's frontal chests, with their times. Those of one batch go by acquisition, or else by a hash."""
     chests, found = {it.file: it for it in results if it.is_chest}, defaultdict(list)
-    for file, time in index.stream("SELECT file, time FROM results WHERE NOT is_removed ORDER BY time, checksum"):
+    statement = "SELECT file, time FROM results WHERE NOT is_removed ORDER BY time, acquired, picture"
+    for file, time in index.stream(statement):
         if chest := chests.get(as_text(file)):
             found[chest.scanner].append((time, chest))
     return found

@@ -19,7 +19,7 @@ from medtta.pipeline.job import Job
 from medtta.pipeline.outputs import encoded
 from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import because
-from medtta.store.layout import SEG
+from medtta.store.layout import DICOM
 from medtta.store.objects import add_object
 from medtta.store.records import Record, left_out, result_for
 from medtta.store.scanner_states import tensors_of
@@ -89,10 +89,12 @@ class Worker(Segmenter):
         masks = Masks(after.layers, self.model.structures, item.shape, case.correction.turn)
         try:
             contents = encoded(entry, job.root / entry.file, case, made, masks, job.settings)
+        except MemoryError:
+            return problem_record(entry, Unreadable(because("out_of_memory")))
         except Exception as error:  # A SEG needs more of the header than a mask does. The message could quote it.
             return problem_record(entry, Unreadable(because("unfit_for_format", why=type(error).__name__)))
         outputs = {
-            name: add_object(job.run, it, durable=job.is_durable, private=name.endswith(SEG))
+            name: add_object(job.run, it, durable=job.is_durable, private=name.endswith(DICOM))
             for name, it in contents.items()
         }
         result = result_for(
@@ -107,7 +109,14 @@ class Worker(Segmenter):
         )
         about = entry.version, job.time or time.time(), item.checksum, item.identity
         return Record(
-            result, *about, outputs, after.trusts, entry.grid, masks.turn, Rule(job.threshold, self.runner.needed)
+            result,
+            *about,
+            outputs,
+            after.trusts,
+            entry.grid,
+            masks.turn,
+            Rule(job.threshold, self.runner.needed),
+            entry.acquired,
         )
 
 

@@ -1,15 +1,15 @@
 """Writing what people read of a run: its tables, its page and run.json. None of them is ever read back."""
 
-from collections.abc import Sequence
-
 from medtta.io.tables import table_text
 from medtta.report.page import render_page
+from medtta.store.deliveries import Delivery, deliveries, still_withdrawn
 from medtta.store.index import Index
 from medtta.store.own_files import Ledger, set_aside_notes
 from medtta.store.records import REVIEW_COLUMNS, Decision
 from medtta.store.results import Flag, as_table, flags_of, results_table
 
 SENT_COLUMNS = ("time", "file", "seg_uid", "label", "to")
+WITHDRAWN_COLUMNS = ("withdrawn", "file", "seg_uid", "label", "to", "why", "rejection_note")
 
 
 def write_tables(index: Index) -> None:
@@ -21,9 +21,10 @@ def write_tables(index: Index) -> None:
         ledger.write("flagged.csv", as_table(Flag, flags))
         write_reviews(index)
         write_sent(index)
+        notes = _write_troubles(index)
         ledger.set_aside_if_edited("report.html")  # Before the notes, which count what is set aside
         counts = index.fact("counts", {}) | index.counts() | {"flagged_studies": len(flags)}
-        index.note(counts=counts, _set_aside=set_aside_notes(index.run))
+        index.note(counts=counts, _table_notes=notes + set_aside_notes(index.run))
         ledger.write("report.html", render_page(index, served=False))
         index.write_description()
 
@@ -36,11 +37,22 @@ def write_reviews(index: Index, new: Decision | None = None) -> None:
         ledger.write("reviews.csv", table_text(REVIEW_COLUMNS, map(vars, decisions)))
 
 
-def write_sent(index: Index, new: Sequence[str] = ()) -> None:
-    def table(rows: Sequence[Sequence[str]], header: bool) -> str:
-        return table_text(SENT_COLUMNS, (dict(zip(SENT_COLUMNS, row, strict=True)) for row in rows), header)
-
+def write_sent(index: Index, new: Delivery | None = None) -> None:
     ledger = Ledger(index.run)
-    is_added = new and ledger.append("sent.csv", table([new], header=False))
-    if not is_added and (rows := index.query("SELECT * FROM sent ORDER BY rowid")):
-        ledger.write("sent.csv", table(rows, header=True))
+    is_added = new and ledger.append("sent.csv", table_text(SENT_COLUMNS, [vars(new)], header=False))
+    if not is_added and (sent := deliveries(index)):
+        ledger.write("sent.csv", table_text(SENT_COLUMNS, map(vars, sent)))
+
+
+def _write_troubles(index: Index) -> list[str]:
+    """What the service's operator has to see to. Returns notes."""
+    given_up = index.query("SELECT file, given_up FROM outbox WHERE given_up != ''")
+    undelivered, notes = [{"file": file, "why": why} for file, why in given_up], []
+    for name, columns, rows, what in (
+        ("withdrawn.csv", WITHDRAWN_COLUMNS, [*map(vars, still_withdrawn(index))], "were sent, and no longer stand"),
+        ("undelivered.csv", ("file", "why"), undelivered, "the PACS would not take"),
+    ):
+        if rows or (index.run / name).exists():
+            Ledger(index.run).write(name, table_text(columns, rows))
+        notes += [f"Results that {what}, listed in {name}: {len(rows)}."] * bool(rows)
+    return notes

@@ -8,6 +8,7 @@ import webbrowser
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import uvicorn
@@ -77,7 +78,11 @@ def serve_review(
         site.publish(with_edits=True)
         on_ready(site.address)
         if browser:
-            threading.Thread(target=webbrowser.open, args=[site.address], daemon=True).start()
+            door = (
+                Path(held.enter_context(TemporaryDirectory())) / "medtta.html"
+            )  # Anyone can read a process's arguments.
+            door.write_text(f'<meta http-equiv="refresh" content="0; url={site.address}">')
+            threading.Thread(target=webbrowser.open, args=[door.as_uri()], daemon=True).start()
         config = uvicorn.Config(
             site.app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=3
         )

@@ -1,4 +1,4 @@
-"""Who the service listens to and sends to, and whether over TLS. Checked before anything starts."""
+"""Who the service listens to, and whether over TLS. Checked before anything starts."""
 
 import ipaddress
 import re
@@ -23,26 +23,8 @@ class Listening:
             check_title(title)
         if not 0 <= self.port < 2**16:
             raise MedttaError(f"{self.port} is no port")
-        if not (self.allowed or _is_loopback(self.host)):
+        if not (self.allowed or is_loopback(self.host)):
             raise MedttaError(f"listening on {self.host!r} needs --allow, with the AE titles that may send")
-
-
-@dataclass(frozen=True)
-class Destination:
-    title: str
-    host: str
-    port: int
-    tls: ssl.SSLContext | None
-
-    @classmethod
-    def parse(cls, text: str, tls: ssl.SSLContext | None) -> Destination:
-        found = re.fullmatch(r"(.+)@\[?([^@\[\]]+)\]?:(\d{1,5})", text)
-        if not found or not 0 < int(found[3]) < 2**16:
-            raise MedttaError(f"--send-to must be AE@HOST:PORT, such as PACS@10.0.0.5:104, not {text!r}")
-        return cls(check_title(found[1]), found[2], int(found[3]), tls)
-
-    def __str__(self) -> str:
-        return f"{self.title}@{self.host}:{self.port}"
 
 
 def check_title(title: str) -> str:
@@ -66,7 +48,15 @@ def tls_context(
     return context
 
 
-def _is_loopback(host: str) -> bool:
+def tls_problem(error: ssl.SSLError) -> str:
+    why = (
+        getattr(error, "verify_message", None)
+        or (getattr(error, "reason", None) or "no reason").replace("_", " ").lower()
+    )
+    return f"the TLS handshake failed ({why})"
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,10 +26,12 @@ from medtta.pipeline.run import open_folders, start
 from medtta.pipeline.scan import Config, check_apart
 from medtta.pipeline.worker import Worker, decoding
 from medtta.service.intake import Intake
-from medtta.service.network import Destination, Listening, tls_context
+from medtta.service.network import Listening, tls_context
 from medtta.service.processor import Processor
 from medtta.service.publisher import Publisher
-from medtta.service.queues import Inbox
+from medtta.service.pulse import Pulse
+from medtta.service.restart import changes_since_last_start, take_over_earlier_runs
+from medtta.service.scanner_names import ScannerNames
 from medtta.settings import Settings
 from medtta.store.calibration import strictest_threshold
 from medtta.store.layout import RECEIVED
@@ -57,6 +60,9 @@ def serve(
     tls_key: Path | None = None,
     tls_ca: Path | None = None,
     send_tls: bool = False,
+    rejection_notes: bool = False,
+    status_port: int | None = None,
+    status_host: str = "127.0.0.1",
     model: ModelSource = None,
     preprocessing: Step | None = None,
     trust_model: bool = False,
@@ -74,23 +80,27 @@ def serve(
 
     It logs to the logger `medtta.serve`. `on_ready` gets the port once it listens.
     """
-    if not (find_spec("pynetdicom") and find_spec("watchfiles")):
+    if not all(map(find_spec, ("pynetdicom", "watchfiles", "dicomweb_client", "prometheus_client"))):
         raise MedttaError("medtta serve needs the extra medtta[pacs]")
+    from medtta.service.destinations import destination_of
     from medtta.service.receiver import receiving
     from medtta.service.sender import Sender
+    from medtta.service.status import serving_status, tell_systemd
     from medtta.service.watcher import Watcher
 
-    if (tls_key and not tls_cert) or (tls_ca and not (tls_cert or send_tls)):
-        raise MedttaError("--tls-key needs --tls-cert, and --tls-ca needs that or --send-tls")
+    if (tls_key and not tls_cert) or (tls_ca and not (tls_cert or send_tls or str(send_to).startswith("https:"))):
+        raise MedttaError("--tls-key needs --tls-cert, and --tls-ca needs that, --send-tls or an https URL")
+    if rejection_notes and not send_to:
+        raise MedttaError("--rejection-notes needs --send-to")
     certificates = tls_cert, tls_key, tls_ca
     allowed = [title.strip() for title in (allow.split(",") if isinstance(allow, str) else allow) if title.strip()]
     listening = Listening(
         host, port, ae_title, allowed, tls_context(ssl.Purpose.CLIENT_AUTH, *certificates) if tls_cert else None
     )
-    sending_tls = tls_context(ssl.Purpose.SERVER_AUTH, *certificates) if send_tls else None
-    destination = Destination.parse(send_to, sending_tls) if send_to else None
     chosen = {"method": method, "format": format, "min_confidence": min_confidence, "scanner_tags": scanner_tags}
     settings = _checked(Settings.load(config, **chosen, classes=classes), keep_days)
+    connect = partial(destination_of, send_to or "", ae_title, certificates, send_tls, settings.service.send_seconds)
+    destination, pulse = str(connect()) if send_to else "", Pulse(settings.service.stall_seconds)
     out, saved, watched = Path(out).resolve(), StateFolder(Path(state)), Path(watch).resolve() if watch else None
     if watched and not watched.is_dir():
         raise MedttaError(f"the folder to watch, {watch}, does not exist")
@@ -105,27 +115,45 @@ def serve(
         with index.lock:
             more = {"served": True, "finished": index.fact("scanners") is not None}
             notes = maker.notes + start(index, out / RECEIVED, maker, settings, saved, **more)
+            changes = changes_since_last_start(index, threshold := strictest_threshold(settings, saved), destination)
             reload_changed_states(index, saved)
             collect_garbage(index)
-        intake, decoders = Intake(out, Inbox(index)), held.enter_context(closing(Decoders(settings.worker_count)))
-        job = Job(intake.folder, out, settings, strictest_threshold(settings, saved), device, is_durable=True)
-        worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
-        processor = Processor(worker, intake, saved, watched or intake.folder, sends=bool(destination))
-        publisher = Publisher(processor, keep_days, notes)
+        intake, decoders = Intake(index), held.enter_context(closing(Decoders(settings.worker_count)))
+        intakes = [intake, *take_over_earlier_runs(held, intake, saved)]
+        changes += [
+            f"The earlier run {it.index.run} still holds films or unsent results, and is seen to as well."
+            for it in intakes[1:]
+        ]
+        for change in changes:
+            log.warning("%s", change)
+        job = Job(intake.folder, out, settings, threshold, device, is_durable=True)
+        names = ScannerNames(index, saved, watched or intake.folder, bool(settings.scanner_tags))
+        processor = Processor(
+            Worker(job, loaded, reference, decoding(job, loaded, decoders)), intake, names, pulse, bool(send_to)
+        )
+        publisher = Publisher(job, intakes, saved, pulse, keep_days, notes + changes)
         publisher.publish()
 
         loops: list[Callable[[threading.Event], None]] = [processor.run_until, publisher.run_until]
-        loops += [Sender(index, ae_title, destination).run_until] if destination else []
-        loops += [Watcher(watched, intake, decoders).run] if watched else []
+        loops += [Sender(it, connect(), pulse, rejection_notes).run_until for it in intakes if send_to]
+        loops += [Watcher(watched, intake, pulse).run] if watched else []
+        if status_port is not None:
+            log.info(
+                "The status is on %s:%d",
+                status_host,
+                held.enter_context(serving_status(status_host, status_port, intake, pulse)),
+            )
         with ThreadPoolExecutor(len(loops)) as threads:
             try:
-                with receiving(listening, intake) as port:
+                with receiving(listening, intake, pulse, settings.service.idle_seconds) as port:
                     running = [threads.submit(loop, stop) for loop in loops]
                     log.info("Listening as %s on %s:%d", ae_title, host, port)
                     on_ready(port)
-                    _wait(running, stop)
+                    tell_systemd("READY=1")
+                    _wait(running, stop, lambda: None if pulse.hung else tell_systemd("WATCHDOG=1"))
             finally:
                 stop.set()
+                tell_systemd("STOPPING=1")
         for future in running:
             future.result()
         run = publisher.publish(ended=now())
@@ -142,7 +170,8 @@ def _checked(settings: Settings, keep_days: float) -> Settings:
     return Settings.load(settings, format=(*settings.format, "seg"))
 
 
-def _wait(running: Sequence[Future], stop: threading.Event) -> None:
+def _wait(running: Sequence[Future], stop: threading.Event, meanwhile: Callable[[], object]) -> None:
     """Until a signal, or until a loop has failed. A signal's handler sets `stop`, so this must not hold its lock."""
     while not (stop.is_set() or any(future.done() for future in running)):
-        time.sleep(0.1)
+        meanwhile()
+        time.sleep(0.2)

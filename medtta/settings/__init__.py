@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -28,7 +28,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=4096)]
 Method = Literal["auto", "input", "none", "adabn", "tent", "sar", "itta"]
 Episode = Literal["image", "study", "run", "never"]
-MaskFormat = Literal["png", "nifti", "seg"]
+MaskFormat = Literal["png", "nifti", "seg", "overlay"]
 
 MIN_CONFIDENCE = 0.91
 LOWEST_THRESHOLD = 0.6
@@ -89,6 +89,12 @@ class InputSettings(Section):
 class AutoSettings(Section):
     steps: NonNegativeInt = 200
     input_steps: NonNegativeInt = 40
+
+
+class ServiceSettings(Section):
+    idle_seconds: PositiveFloat = 60
+    send_seconds: PositiveFloat = 30
+    stall_seconds: PositiveFloat = 180
 
 
 class MeanAndDeviation(Section):
@@ -156,6 +162,7 @@ class Settings(Section):
     batch_size: PositiveInt | None = None
     mixed_precision: bool | None = None
     model: ModelSettings = ModelSettings()
+    service: ServiceSettings = ServiceSettings()
     auto: AutoSettings = AutoSettings()
     input: InputSettings = InputSettings()
     adabn: AdaBNSettings = AdaBNSettings()
@@ -166,7 +173,7 @@ class Settings(Section):
     @field_validator("format")
     @classmethod
     def _in_standard_order(cls, value: tuple[MaskFormat, ...]) -> tuple[MaskFormat, ...]:
-        return tuple(sorted(set(value), key=["png", "nifti", "seg"].index))
+        return tuple(sorted(set(value), key=get_args(MaskFormat).index))
 
     @property
     def for_method(self) -> Section:
@@ -188,4 +195,4 @@ class Settings(Section):
 
     def affecting_results(self) -> dict[str, Any]:
         unused = {"auto", "input", "adabn", "tent", "sar", "itta"} - {self.method}
-        return self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", *unused})
+        return self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", "service", *unused})

@@ -5,7 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from medtta.reasons import in_english, main_code
-from medtta.store.layout import BEFORE_REVIEW, CORRECTED, IF_ABSTAINED, PNG, Output, folder_of, suffix_of, view_name
+from medtta.store.layout import (
+    BACKGROUND,
+    BEFORE_REVIEW,
+    CORRECTED,
+    IF_ABSTAINED,
+    PNG,
+    Output,
+    folder_of,
+    suffix_of,
+    view_name,
+)
 from medtta.store.records import Decision, Record
 from medtta.store.results import Result
 
@@ -36,6 +46,8 @@ class Approval:
     """The one that stands."""
     lapsed: Decision | None
     copies: dict[str, Copy]
+    decisions: Sequence[Decision]
+    """All that were ever made on its picture."""
 
     @property
     def is_approved(self) -> bool:
@@ -44,6 +56,11 @@ class Approval:
     @property
     def correction(self) -> str:
         return self.decision.correction if self.decision else ""
+
+    @property
+    def corrections(self) -> list[Decision]:
+        """Those that weren't undone."""
+        return [it for it in not_undone(self.decisions) if it.decision == "corrected"]
 
 
 def approval(record: Record, decisions: Sequence[Decision]) -> Approval:
@@ -60,7 +77,14 @@ def approval(record: Record, decisions: Sequence[Decision]) -> Approval:
     columns["note"] = "; ".join(filter(None, [result.note, took_out, LAPSED * bool(lapsed)]))
     if decision:
         columns["review"] = "corrected" if decision.correction and _is_approved(result, decision) else decision.decision
-    return Approval(record, replace(result, **columns), decision, lapsed, copies)
+    return Approval(
+        record,
+        replace(result, **columns),
+        decision,
+        lapsed,
+        copies,
+        [it for it in decisions if it.picture in record.pictures],
+    )
 
 
 def not_undone(decisions: Iterable[Decision]) -> list[Decision]:
@@ -102,7 +126,7 @@ def _copies(record: Record, result: Result, decision: Decision | None) -> tuple[
     """And the columns that name them: the approved copy, or without one the model's."""
     copies, columns = {}, dict[str, Any]()
     is_approved = decision and _is_approved(result, decision)
-    for output in record.outputs:
+    for output in (it for it in record.outputs if it != BACKGROUND):
         folder = own_folder = folder_of(output)
         if folder in IF_ABSTAINED and result.status != "accepted":
             own_folder = IF_ABSTAINED[folder]
@@ -111,9 +135,15 @@ def _copies(record: Record, result: Result, decision: Decision | None) -> tuple[
         name = ""
         if not (decision and decision.left.get(output) == ""):
             copies[name := view_name(own_folder, record.file, suffix_of(output))] = Copy(output)
-        if decision and is_approved and folder in (("masks", "labelmaps") if decision.correction else IF_ABSTAINED):
+        if (
+            decision
+            and is_approved
+            and folder in IF_ABSTAINED
+            and not (decision.correction and folder == "probabilities")
+        ):
             copies[name := view_name(folder, record.file, suffix_of(output))] = Copy(output, is_reviewed=True)
-        columns.setdefault(_COLUMN_OF[folder], name)
+        if folder in _COLUMN_OF:
+            columns.setdefault(_COLUMN_OF[folder], name)
     if decision and is_approved and decision.correction:
         copies[view_name(CORRECTED, record.file, PNG)] = Copy(CORRECTED + PNG, is_reviewed=True)
     return copies, columns

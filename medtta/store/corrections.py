@@ -1,22 +1,16 @@
-"""A person's corrected mask: reading it, and carrying it into each of a radiograph's outputs."""
+"""A person's corrected mask: reading it, and the decision that keeps it."""
 
-import io
 from pathlib import Path
 
 import numpy as np
 
-from medtta.anatomy.names import kind_of, names_lung
 from medtta.errors import MedttaError
-from medtta.imaging.labelmaps import as_labelmap, with_other_lungs
-from medtta.imaging.turns import Turn
 from medtta.io import masks
-from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask, read_numbers, read_region
-from medtta.io.labels.values import Segment
+from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask, read_region
 from medtta.io.text import now
-from medtta.io.volumes import open_nifti
 from medtta.store.index import Index
-from medtta.store.layout import PNG, SEG, Output, folder_of
-from medtta.store.objects import add_object, has_object, read_object
+from medtta.store.layout import PNG, folder_of
+from medtta.store.objects import add_object, has_object
 from medtta.store.own_files import write_own
 from medtta.store.records import Decision, Kind, Record
 
@@ -66,35 +60,3 @@ def new_decision(
         write_own(index.run, copy := f"reviews/{Path(correction).name}{PNG}", content, durable=True)
     about = f"x{picture}"  # With a letter first, a spreadsheet leaves it as text.
     return Decision(now(), reviewer, record.file, kind, comment, copy, about, picture, record.figures, correction)
-
-
-def corrected_output(index: Index, record: Record, output: Output, lungs: np.ndarray) -> bytes | None:
-    """The model's own gives the header and the other classes. None where that is needed, and lost."""
-    own, values = read_object(index.run, record.outputs[output]), lungs
-    if output.endswith(SEG):
-        from medtta.io.seg import read_segments, restated  # highdicom is slow to import.
-
-        if own is None:
-            return None
-        segments = read_segments(own)
-        places = [place for place, (name, _) in enumerate(segments) if names_lung(name.rpartition("(")[2])]
-        return restated(own, "corrected", _with_correction(segments, places, lungs, record.turn))
-    if folder_of(output) == "labelmaps":
-        if own is None:
-            return None
-        numbers, places = (
-            read_numbers(index.run / record.outputs[output]),
-            [it - 1 for it in index.fact("lung_classes")],
-        )
-        segments = [(name, numbers == int(number)) for number, name in index.fact("classes").items()]
-        values = as_labelmap(_with_correction(segments, places, lungs, record.turn), places)
-    if output.endswith(PNG):
-        return masks.png(values)
-    return masks.nifti(values, record.grid, open_nifti(io.BytesIO(own)) if own else None)
-
-
-def _with_correction(segments: list[Segment], lungs: list[int], mask: np.ndarray, turn: Turn) -> list[np.ndarray]:
-    """The mask is of the classes at the places `lungs`, or without any of all. What lies over a lung stays."""
-    names = {place: name for place, (name, _) in enumerate(segments) if place in lungs or not lungs}
-    hearts = [place for place, (name, _) in enumerate(segments) if kind_of(name.rpartition("(")[2]) == "heart"]
-    return with_other_lungs([it for _, it in segments], names, mask, turn, hearts)

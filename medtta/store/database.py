@@ -17,7 +17,8 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE scanners (key TEXT PRIMARY KEY, scanner TEXT);
 CREATE TABLE results (
     file TEXT, is_removed INTEGER, key TEXT, version TEXT, checksum TEXT, scanner TEXT, sop_uid TEXT, has_mask INTEGER,
-    needs_redoing INTEGER, picture TEXT, time REAL, rule TEXT, record TEXT, PRIMARY KEY (file, is_removed));
+    needs_redoing INTEGER, picture TEXT, time REAL, acquired REAL, rule TEXT, record TEXT,
+    PRIMARY KEY (file, is_removed));
 CREATE INDEX results_by_picture ON results (picture);
 CREATE INDEX results_by_key ON results (key);
 CREATE INDEX results_by_uid ON results (sop_uid);
@@ -41,14 +42,19 @@ CREATE TABLE headers (file TEXT PRIMARY KEY, stamp TEXT, own TEXT, common TEXT);
 
 -- The service's
 CREATE TABLE inbox (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT UNIQUE, received REAL, stage TEXT, problem TEXT, instance TEXT);
+    number INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT UNIQUE, received REAL, stage TEXT, problem TEXT, instance TEXT,
+    due REAL DEFAULT 0, failures INTEGER DEFAULT 0);
 CREATE INDEX inbox_by_stage ON inbox (stage, received);
 CREATE INDEX inbox_by_instance ON inbox (instance);
 CREATE TABLE watched (file TEXT PRIMARY KEY, version TEXT);
 CREATE TABLE outbox (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT UNIQUE, due REAL DEFAULT 0, failures INTEGER DEFAULT 0);
-CREATE TABLE sent (time TEXT, file TEXT, seg_uid TEXT, label TEXT, destination TEXT);
+    number INTEGER PRIMARY KEY AUTOINCREMENT, file TEXT UNIQUE, is_again INTEGER DEFAULT 0, failures INTEGER DEFAULT 0,
+    due REAL DEFAULT 0, offered INTEGER DEFAULT (strftime('%s')), given_up TEXT DEFAULT '');
+CREATE TABLE sent (
+    time TEXT, file TEXT, seg_uid TEXT, label TEXT, destination TEXT, output TEXT, correction TEXT, content TEXT,
+    withdrawn TEXT, why TEXT, rejection_note TEXT, is_cleared INTEGER);
 CREATE INDEX sent_by_file ON sent (file);
+CREATE INDEX sent_withdrawn ON sent (file) WHERE withdrawn != '' AND NOT is_cleared;
 """
 
 

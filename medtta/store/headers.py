@@ -18,7 +18,7 @@ from medtta.store.database import Database, as_text
 from medtta.store.folders import read_marker
 from medtta.store.layout import INDEX
 
-_OWN = ("study_uid", "sop_uid", "patient", "key", "version")
+_OWN = ("study_uid", "sop_uid", "patient", "acquired", "key", "version")
 _COMMON = ("format", "problem", "other_view", "is_mirrored", "spacing", "grid", "tags", "has_dummy_device")
 
 

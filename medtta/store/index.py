@@ -56,7 +56,7 @@ class Index(Database):
     def description(self) -> dict[str, Any]:
         facts = self.query("SELECT name, value FROM facts WHERE name NOT GLOB '_*' ORDER BY rowid")
         described = {name: json.loads(value) for name, value in facts}
-        return described | {"notes": described.get("notes", []) + self.fact("_set_aside", [])}
+        return described | {"notes": described.get("notes", []) + self.fact("_table_notes", [])}
 
     def write_description(self) -> None:
         Ledger(self.run).write("run.json", json.dumps(self.description, indent=2))
@@ -68,18 +68,27 @@ class Index(Database):
     # Results. One with a mask counts as removed once its file is gone or changed, until the file gets a new mask.
 
     def record(self, file: str, is_removed: bool = False) -> Record | None:
-        found = self.query("SELECT record, rule FROM results WHERE file = ? AND is_removed = ?", file, is_removed)
+        found = self.query(
+            "SELECT record, rule, acquired FROM results WHERE file = ? AND is_removed = ?", file, is_removed
+        )
         return Record.from_json(*found[0]) if found else None
 
     def put(self, record: Record) -> None:
         result, has_mask = record.result, bool(record.outputs)
         known = record.key, record.version, record.checksum, result.scanner, result.sop_uid, has_mask
-        rest = result.status == "failed", record.picture, record.time, json.dumps(record.rule), record.as_json()
+        rest = (
+            result.status == "failed",
+            record.picture,
+            record.time,
+            record.acquired,
+            json.dumps(record.rule),
+            record.as_json(),
+        )
         with self.transaction():
             self.retire(record.file)
             if has_mask:
                 self.forget(record.file)
-            self.query(f"INSERT INTO results VALUES (?, 0{', ?' * 11})", record.file, *known, *rest)
+            self.query(f"INSERT INTO results VALUES (?, 0{', ?' * 12})", record.file, *known, *rest)
             self.query("INSERT OR REPLACE INTO stale VALUES (?, 1)", record.file)
 
     def retire(self, file: str) -> None:
@@ -106,7 +115,7 @@ class Index(Database):
     def objects(self) -> set[str]:
         """All that are in use."""
         used = {it for (it,) in self.stream("SELECT value FROM results, json_each(record, '$[5]')")}
-        used.update(it for (it,) in self.stream("SELECT content FROM views"))
+        used.update(it for (it,) in self.stream("SELECT content FROM views UNION ALL SELECT content FROM sent"))
         used.update(name for it in self.decisions() for name in (it.correction, *it.left.values()))
         return used | {it.tensors for it in self.scanners()}
 

@@ -11,12 +11,17 @@ REMOVED = "removed"
 RECEIVED = "received"
 LABEL_OUTLINES = "work/labels"
 
-PNG, NIFTI, SEG, PREVIEW, VIEW = ".png", ".nii.gz", ".seg.dcm", ".jpg", ".view.js"
-IF_ABSTAINED = {"masks": "abstained", "labelmaps": "abstained_labelmaps", "probabilities": "abstained_probabilities"}
+PNG, NIFTI, SEG, OVERLAY, PREVIEW, VIEW = ".png", ".nii.gz", ".seg.dcm", ".overlay.dcm", ".jpg", ".view.js"
+DICOM = ".dcm"
+"""What ends so names a patient."""
+IF_ABSTAINED = {"masks": "abstained"} | {it: f"abstained_{it}" for it in ("labelmaps", "probabilities", "overlays")}
 """The folders of what is accepted, each with its counterpart."""
 
 Output = str
 """One of a radiograph's outputs, as its folder and suffix: `masks.png`, or `previews.view.js`."""
+BACKGROUND = f"backgrounds{OVERLAY}"
+"""The output that overlays are drawn on. It has no visible copy."""
+SENT_OUTPUTS = (f"masks{SEG}", f"overlays{OVERLAY}")
 
 
 def folder_of(output: Output) -> str:
@@ -24,7 +29,7 @@ def folder_of(output: Output) -> str:
 
 
 def suffix_of(name: str) -> str:
-    return next(suffix for suffix in (PNG, NIFTI, SEG, PREVIEW, VIEW) if name.endswith(suffix))
+    return next(suffix for suffix in (PNG, NIFTI, SEG, OVERLAY, PREVIEW, VIEW) if name.endswith(suffix))
 
 
 def view_name(folder: str, file: str, suffix: str) -> str:

@@ -55,7 +55,10 @@ def open_index(run: Path, *, to_change: bool = False, with_masks: bool = True) -
 
 
 def open_to_run(run: Path, model: KnownModel, state: Path | None, settings: Mapping[str, Any]) -> Index:
-    """A folder that the caller has claimed: a new one, or one that was made with the same model and settings."""
+    """A folder that the caller has claimed: a new one, or one that was made with the same model and settings.
+
+    The threshold and the classes that are needed only decide on masks. The service may also take other formats.
+    """
     if not (run / MARKER).exists():
         first = {"format_version": FORMAT, "finished": False, "model_hash": model.hash, "settings": settings}
         Ledger(run).write(MARKER, json.dumps(first))
@@ -65,7 +68,9 @@ def open_to_run(run: Path, model: KnownModel, state: Path | None, settings: Mapp
         has_moved = state and earlier_state and not Path(earlier_state).exists()
         if index.fact("started") and not has_moved and str(state) not in (str(earlier_state), index.fact("state")):
             differing.append("state")
-        if differing := differing + list(_differences(index.fact("settings", {}), settings, is_top=True)):
+        free = ("min_confidence", "classes", *["format"] * index.fact("served", False))
+        fixed = {name: value for name, value in settings.items() if name not in free}
+        if differing := differing + list(_differences(index.fact("settings", {}), fixed)):
             raise MedttaError(f"{run} holds a run with other settings ({', '.join(differing)}); choose a new --out")
     return _opened(run, to_change=True)
 
@@ -117,13 +122,10 @@ def _opened(run: Path, to_change: bool, with_masks: bool = True) -> Index:
     return index
 
 
-def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], is_top: bool = False) -> Iterator[str]:
-    """A setting that the stored run doesn't know of came with a later release, and is no difference.
-
-    The threshold and the classes that are needed only decide anew on finished masks.
-    """
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
+    """A setting that the stored run doesn't know of came with a later release, and is no difference."""
     for name, value in wanted.items():
         if isinstance(value, dict) and isinstance(stored.get(name), dict) and name != "polarity":
             yield from _differences(stored[name], value)
-        elif stored.get(name, value) != value and not (is_top and name in ("min_confidence", "classes")):
+        elif stored.get(name, value) != value:
             yield name

@@ -40,6 +40,8 @@ class Record:
     turn: Turn = Turn()
     """What laid the picture upright."""
     rule: Rule = Rule(MIN_CONFIDENCE)
+    acquired: float = 0.0
+    """As `Entry.acquired`."""
 
     @property
     def file(self) -> str:
@@ -74,19 +76,28 @@ class Record:
         return [output for output in self.outputs if folder_of(output) == "masks"]
 
     def as_json(self) -> str:
-        """Without the rule, which has a column of its own."""
+        """Without the last two, which have columns of their own."""
         about = self.version, self.time, self.checksum, self.identity, self.outputs, self.trusts, self.grid
         return json.dumps([self.result.as_list(), *about, self.turn.transpose, self.turn.flips])
 
     @classmethod
-    def from_json(cls, text: str, rule: str) -> Record:
+    def from_json(cls, text: str, rule: str, acquired: float) -> Record:
         row, version, time, checksum, identity, outputs, stored, grid, transpose, flips = json.loads(text)
         trusts = {
             name: Trust(it[0], *([Reason(*one) for one in part] for part in it[1:])) for name, it in stored.items()
         }
         placed = Grid(*grid), Turn(transpose, tuple(flips))
         return cls(
-            Result.from_list(row), version, time, checksum, identity, outputs, trusts, *placed, Rule(*json.loads(rule))
+            Result.from_list(row),
+            version,
+            time,
+            checksum,
+            identity,
+            outputs,
+            trusts,
+            *placed,
+            Rule(*json.loads(rule)),
+            acquired,
         )
 
 
@@ -139,9 +150,15 @@ def result_for(entry: Entry, status: Status, **columns: Any) -> Result:
 
 
 def left_out(entry: Entry, problem: FileProblem) -> Result:
-    return because_of(result_for(entry, "failed"), problem)
+    return _because_of(result_for(entry, "failed"), problem)
 
 
-def because_of(result: Result, problem: FileProblem) -> Result:
+def without_mask(record: Record, problem: FileProblem) -> Record:
+    it = record.result
+    bare = Result(it.file, it.study_uid, it.scanner, "failed", sop_uid=it.sop_uid, other_view=it.other_view)
+    return Record(_because_of(bare, problem), record.version, record.time)
+
+
+def _because_of(result: Result, problem: FileProblem) -> Result:
     status: Status = "skipped" if isinstance(problem, NotRadiograph) else "failed"
     return replace(result, status=status, reason=str(problem), reason_code=problem.reason.code)

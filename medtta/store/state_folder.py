@@ -100,6 +100,9 @@ class StateFolder:
     def store_calibration(self, calibration: dict[str, Any] | None) -> None:
         self._describe(self.description() | {"calibration": calibration})
 
+    def note_served(self, runs: list[str]) -> None:
+        self._describe(self.description() | {"served": runs})
+
     def _anonymous_file(self, scanner: str) -> Path:
         return self.path / "scanners" / f"{anonymous_name(scanner).replace(' ', '-')}.safetensors"
 

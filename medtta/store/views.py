@@ -10,18 +10,17 @@ from typing import NamedTuple
 
 from medtta.errors import MedttaError, Unreadable
 from medtta.io.atomic import remove_partial_files, write_atomically
-from medtta.io.labels.reading import read_mask
 from medtta.reasons import because
-from medtta.store.approval import Approval, Copy
-from medtta.store.corrections import corrected_output
+from medtta.store.approval import Approval
+from medtta.store.contents import content_of
 from medtta.store.database import as_text
+from medtta.store.deliveries import note_withdrawals
 from medtta.store.edits import decision_by_hand, mask_places
 from medtta.store.index import Index
-from medtta.store.layout import PNG, REMOVED, SEG, folder_of, suffix_of, view_name
-from medtta.store.objects import LOST, add_object, has_object, object_name, read_object
+from medtta.store.layout import DICOM, REMOVED, suffix_of, view_name
+from medtta.store.objects import has_object, object_name, read_object
 from medtta.store.own_files import set_aside
-from medtta.store.records import Record, because_of
-from medtta.store.results import Result
+from medtta.store.records import Record, without_mask
 from medtta.store.rows import put_rows
 
 BATCH = 500
@@ -105,6 +104,7 @@ def _sync(index: Index, files: list[_File]) -> None:
         )
         index.for_each("REPLACE INTO views VALUES (?, ?, ?, ?, ?)", settled)
         put_rows(index, (it.approval for it in files if it.approval))
+        note_withdrawals(index, (it.approval for it in files if it.approval))
         for file in (it for it in files if it.name in failures):
             _fail(index, file, failures[file.name])
 
@@ -135,29 +135,11 @@ def _plan(index: Index, file: _File) -> None:
     if file.record:
         file.approval = index.approval(file.record)
         file.wanted = {view_name("masks", file.name, suffix_of(it)): NOTHING for it in file.record.masks}
-        file.wanted |= {name: _content(index, file.approval, it) for name, it in file.approval.copies.items()}
+        file.wanted |= {name: content_of(index, file.approval, it) for name, it in file.approval.copies.items()}
     if removed := index.record(file.name, is_removed=True):
         approval = index.approval(removed)
-        file.wanted |= {f"{REMOVED}/{name}": _content(index, approval, it) for name, it in approval.copies.items()}
+        file.wanted |= {f"{REMOVED}/{name}": content_of(index, approval, it) for name, it in approval.copies.items()}
     file.found |= {name: _found(index.run, name) for name in file.wanted.keys() - file.found.keys()}
-
-
-def _content(index: Index, approval: Approval, copy: Copy) -> str:
-    """The object of a copy. One that follows from others is made now."""
-    record, output, decision = approval.record, copy.output, approval.decision
-    if copy.is_reviewed and decision and decision.correction:
-        if decision.left.get(output) or (output.endswith(PNG) and folder_of(output) != "labelmaps"):
-            return decision.left.get(output) or decision.correction
-        is_kept = read_object(index.run, decision.correction)
-        made = is_kept and corrected_output(index, record, output, read_mask(index.run / decision.correction))
-    elif output.endswith(SEG) and (copy.is_reviewed or approval.result.status != record.result.status):
-        from medtta.io.seg import restated  # A SEG states its verdict. highdicom is slow to import.
-
-        own, is_accepted = read_object(index.run, record.outputs[output]), approval.result.status == "accepted"
-        made = own and restated(own, "checked" if copy.is_reviewed else "accepted" if is_accepted else "abstained")
-    else:
-        return record.outputs[output]
-    return add_object(index.run, made, private=output.endswith(SEG)) if made else LOST
 
 
 def _must_change(run: Path, file: _File, name: str) -> bool:
@@ -182,7 +164,7 @@ def _change(index: Index, file: _File, name: str) -> None:
     if file.found[name].content and not _is_ours(run, file, name):
         set_aside(run, name)
     if content := wanted and read_object(run, wanted):
-        write_atomically(path, content, private=name.endswith(SEG))
+        write_atomically(path, content, private=name.endswith(DICOM))
     else:
         if file.found[name].content:
             path.unlink(missing_ok=True)
@@ -194,9 +176,8 @@ def _change(index: Index, file: _File, name: str) -> None:
 
 
 def _fail(index: Index, file: _File, why: str | None) -> None:
-    if file.record and (it := file.record.result):
-        bare = Result(it.file, it.study_uid, it.scanner, "failed", sop_uid=it.sop_uid, other_view=it.other_view)
-        index.put(Record(because_of(bare, Unreadable(because("unwritable", why=why))), file.record.version))
+    if file.record:
+        index.put(without_mask(file.record, Unreadable(because("unwritable", why=why))))
     index.forget(file.name)
 
 

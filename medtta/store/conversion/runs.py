@@ -10,6 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydicom import dcmread
+from pydicom.errors import InvalidDicomError
+
 from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError
 from medtta.io.tables import table_text
@@ -27,10 +30,11 @@ from medtta.store.conversion.results import (
     retired,
     unguarded,
 )
+from medtta.store.deliveries import Delivery, add_delivery
 from medtta.store.evaluation_files import read_evaluation, results_digest
 from medtta.store.folders import change_lock
 from medtta.store.index import Index
-from medtta.store.layout import BEFORE_REVIEW, INDEX, RECEIVED, SEG, suffix_of
+from medtta.store.layout import BEFORE_REVIEW, INDEX, RECEIVED, SEG, suffix_of, view_name
 from medtta.store.objects import LOST, add_object
 from medtta.store.own_files import SET_ASIDE, Ledger, is_unchanged, size_of, write_own
 from medtta.store.records import REVIEW_COLUMNS, Record, Scanner
@@ -206,7 +210,7 @@ class _Conversion:
 
     def _queues(self) -> None:
         index, listed = self.index, {}
-        index.for_each("INSERT INTO inbox VALUES (?, ?, ?, ?, ?, ?)", self._old_queue("SELECT * FROM films"))
+        index.for_each("INSERT INTO inbox VALUES (?, ?, ?, ?, ?, ?, 0, 0)", self._old_queue("SELECT * FROM films"))
         index.query("UPDATE inbox SET stage = 'done' WHERE stage = 'waiting' AND file IN (SELECT file FROM results)")
         index.for_each("INSERT INTO watched VALUES (?, ?)", self._old_queue("SELECT * FROM watched"))
         unsent = "SELECT file FROM outbox UNION ALL SELECT file FROM films WHERE stage = 'waiting'"
@@ -218,7 +222,16 @@ class _Conversion:
             listed = {row.get("seg_uid"): row for row in csv.DictReader(table)}
         for uid, file in self._old_queue("SELECT uid, file FROM sent ORDER BY rowid"):
             time, label, to = (unguarded(it, listed.get(uid, {}).get(it) or "") for it in ("time", "label", "to"))
-            index.query("INSERT INTO sent VALUES (?, ?, ?, ?, ?)", time, file, uid, label, to)
+            add_delivery(index, Delivery(time, file, uid, label, to, f"masks{SEG}", *self._sent_mask(file, uid)))
+
+    def _sent_mask(self, file: str, uid: str) -> tuple[str, str]:
+        """Its correction and its object, where the run still holds that SEG."""
+        for folder in ("masks", f"{BEFORE_REVIEW}/masks"):
+            with suppress(OSError, InvalidDicomError, EOFError):
+                seg = dcmread(self.index.run / (name := view_name(folder, file, SEG)), stop_before_pixels=True)
+                if seg.get("SOPInstanceUID") == uid and (record := self.index.record(file)):
+                    return self.index.approval(record).correction * (seg.ContentLabel == "CORRECTED"), self._keep(name)
+        return "", ""
 
     def _old_queue(self, statement: str) -> list[Any]:
         if not (path := self.index.run / "work/service.sqlite").exists():
