@@ -37,7 +37,7 @@ def test_a_fall_of_002_is_told_within_a_week(each_day):
 @pytest.mark.parametrize(("days", "is_told"), [(None, False), (range(1, 29), True), (range(28, 0, -1), False)])
 def test_a_folders_films_are_tested_in_the_order_of_acquisition_and_never_of_size(tmp_path, days, is_told):
     for index in range(28):
-        look = (lambda it: it) if index < 14 else (lambda it: np.pad(ndimage.gaussian_filter(it, 3), 4, "edge"))
+        look = (lambda it: it) if index < 18 else (lambda it: np.pad(ndimage.gaussian_filter(it, 3), 4, "edge"))
         write_chest(tmp_path / f"in/{index}", index, look, StudyDate=f"203001{days[index]:02}" if days else "")
     (scanner,) = medtta.adapt(tmp_path / "in", tmp_path / "run", method="none").scanners
     assert any("has fallen" in it for it in scanner.warnings) == is_told

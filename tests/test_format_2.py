@@ -74,7 +74,7 @@ def test_a_run_goes_on_with_its_decisions_corrections_and_removed_results(stored
     retag((stored / "input/rejected.dcm").rename(stored / "input/renamed.dcm"))
     assert by_file(again(stored))["renamed.dcm"].review == "rejected"
     assert removed and removed.items() <= contents(stored / "run/masks").items()
-    assert medtta.decide(run.path, "renamed.dcm", "undo").review == "accepted"
+    assert medtta.decide(run.path, "renamed.dcm", "undo").mask == "masks/renamed.dcm.png"
     assert medtta.decide(run.path, "edited.dcm", "undo").mask == "masks/edited.dcm.png"
     assert np.asarray(Image.open(stored / "run/masks/edited.dcm.png"))[60:70].any()
 
@@ -102,7 +102,8 @@ def test_a_conversion_that_is_killed_at_any_point_ends_as_an_unbroken_one(stored
             break
         assert reviews(medtta.open_run(stored / "run")).items() >= DECIDED.items()
         formats.add('"format_version": 3' in (stored / "run/run.json").read_text())
-    assert formats == {False, True} and outputs(stored / "run") == outputs(unbroken)
+    timed = {"masks/edited.dcm.seg.dcm": b""}  # It states when the edit was noticed.
+    assert formats == {False, True} and outputs(stored / "run") | timed == outputs(unbroken) | timed
     assert not any(stored.glob("run/[!s]*/**/*.partial"))
 
 

@@ -91,7 +91,7 @@ def take_decision(
 
 def revision(index: Index, record: Record) -> str:
     """Changes with the radiograph, its mask, or anything that is said of it."""
-    return f"{len(index.decisions_on(record))}-{record.picture}-{record.figures}"
+    return f"{len(index.decisions_on(record))}-{record.picture}-{record.mask_hash}"
 
 
 def input_of(index: Index) -> Path:

@@ -67,7 +67,12 @@ def approval(record: Record, decisions: Sequence[Decision]) -> Approval:
     """`decisions` are, in order, those on its picture, and on any that its file held before."""
     kept = not_undone(decisions)
     decision = next((it for it in reversed(kept) if it.picture in record.pictures), None)
-    if decision and decision.decision == "accepted" and not decision.correction and decision.figures != record.figures:
+    if (
+        decision
+        and decision.decision == "accepted"
+        and not decision.correction
+        and decision.mask_hash != record.mask_hash
+    ):
         decision = None
     lapsed = kept[-1] if kept and not decision else None
 

@@ -59,4 +59,4 @@ def new_decision(
         correction = add_object(index.run, content := masks.png(corrected), durable=True)
         write_own(index.run, copy := f"reviews/{Path(correction).name}{PNG}", content, durable=True)
     about = f"x{picture}"  # With a letter first, a spreadsheet leaves it as text.
-    return Decision(now(), reviewer, record.file, kind, comment, copy, about, picture, record.figures, correction)
+    return Decision(now(), reviewer, record.file, kind, comment, copy, about, picture, record.mask_hash, correction)

@@ -13,7 +13,7 @@ from medtta.io.inventory import Entry
 from medtta.io.text import digest
 from medtta.reasons import Reason
 from medtta.settings import MIN_CONFIDENCE
-from medtta.store.layout import Output, folder_of
+from medtta.store.layout import SEG, Output, folder_of
 from medtta.store.results import Result, Status
 from medtta.store.state_file import ScannerState
 
@@ -63,9 +63,12 @@ class Record:
         return self.picture, self.key if self.outputs else self.picture
 
     @property
-    def figures(self) -> str:
-        """Tells this mask from any other of the same picture."""
-        return digest(repr((self.result.mean_entropy, [it.confidence for it in self.trusts.values()])))
+    def mask_hash(self) -> str:
+        """Tells this mask from any other of the same picture. A SEG won't do, since it holds its time and header."""
+        telling = [
+            it for it in self.outputs if folder_of(it) in ("masks", "labelmaps", "uncertain") and not it.endswith(SEG)
+        ]
+        return digest(repr([self.outputs[it] for it in sorted(telling)]))
 
     @property
     def verdict(self) -> Verdict:
@@ -115,7 +118,7 @@ class Decision:
     """The visible copy of a correction that it made."""
     about: str = ""
     picture: str = ""
-    figures: str = ""
+    mask_hash: str = ""
     """Of the model's mask, as it was then."""
     correction: str = ""
     """The object of the mask that was decided on, unless that was the model's."""

@@ -46,7 +46,9 @@ def on_pictures(
             if candidates and it.about == _about(None, it.decision) and not candidates[0].outputs
             else None
         )
-        it = replace(it, picture=record.picture, figures=record.figures) if record else replace(it, picture=it.about)
+        it = (
+            replace(it, picture=record.picture, mask_hash=record.mask_hash) if record else replace(it, picture=it.about)
+        )
         standing[it.file] += [it.picture] * (it.decision != "commented")
         yield replace(it, correction=keep(it.mask)) if it.mask else it
 
