@@ -37,6 +37,8 @@ ALIKE = 0.75
 """In Dice. Anatomy that is this alike with the transform and without has hardly suffered, and the mean is best."""
 NEAR_HOME = 0.15
 """A misfit. The stock models have 0.05 to 0.1 at home."""
+FAR_WORSE = 3
+"""From a start so many times as bad as no transform, the fit may not find its way back."""
 
 Opinions = list[tuple[Tensor, Tensor]]  # For each picture: its logits as it is and transformed, and its anatomy
 
@@ -71,8 +73,9 @@ class InputStage:
 
     @property
     def levels_each(self) -> bool:
-        """Whether to frame and level each picture. Not for a model that is near home, and likes that less."""
-        return bool(self.start[1] <= AT_HOME * self.start[0] or self.start[0] > NEAR_HOME * self.surveyed)
+        """Whether to frame and level each picture. Not for a model that likes that less, or far from home far less."""
+        as_it_is, levelled = self.start
+        return bool(levelled <= (FAR_WORSE if as_it_is > NEAR_HOME * self.surveyed else AT_HOME) * as_it_is)
 
     @property
     def has_sign_of_home(self) -> bool:
