@@ -131,3 +131,43 @@ def test_a_detached_header_reads_only_the_file_beside_it(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/b.mhd").write_text((tmp_path / "a.mhd").read_text().replace("a.raw", "../a.raw"))
     assert "not one file beside it" in medtta.scan(tmp_path / "in").left_out[0].reason
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ShutterShape": "RECTANGULAR"} | dict.fromkeys(SHUTTERS["RECTANGULAR"], 0),
+        {"ShutterShape": "CIRCULAR", "CenterOfCircularShutter": [0, 0], "RadiusOfCircularShutter": 0},
+        {"ShutterShape": "CIRCULAR", "CenterOfCircularShutter": [90, 90], "RadiusOfCircularShutter": -1},
+        {"ShutterShape": "CIRCULAR", "CenterOfCircularShutter": [9000, 9000], "RadiusOfCircularShutter": 90},
+        {"ShutterShape": "POLYGONAL", "VerticesOfThePolygonalShutter": [1, 1, 100, 100, 200, 200]},
+    ],
+)
+def test_a_shutter_that_encloses_nothing_hides_nothing(tmp_path, tags):
+    save(stored(scaled(0, 4095), window=(2048, 4096), **tags), tmp_path / "a")
+    assert read(tmp_path / "a") == pytest.approx(PICTURE, abs=0.001)
+
+
+def in_colour(path, colours):
+    save(stored(np.rint(255 * colours).astype("u1"), 8, "RGB", Modality="OT"), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("dark", "light"), [(0, (0.72, 0.86, 1)), ((0, 0.05, 0.3), 1), (0, (0, 0, 1)), (0, (1, 0.7, 0.4))]
+)
+def test_a_tinted_radiograph_is_read_as_grey(tmp_path, dark, light):
+    shown = read(in_colour(tmp_path / "a", np.add(dark, PICTURE[..., None] * np.subtract(light, dark))))
+    assert np.corrcoef(shown.ravel(), PICTURE.ravel())[0, 1] > 0.999 and shown.std() > 0.6 * PICTURE.std()
+
+
+def test_pictures_in_real_colour_are_skipped(tmp_path):
+    marked = np.stack([PICTURE] * 3, -1)
+    marked[100:130, 100:130] = 1, 0, 0
+    in_colour(tmp_path / "in/marked", marked)
+    in_colour(tmp_path / "in/photograph", np.stack([PICTURE, PICTURE[::-1], PICTURE[:, ::-1]], -1))
+    in_colour(tmp_path / "in/heat map", np.clip(3 * PICTURE[..., None] - np.arange(3), 0, 1))
+    in_colour(tmp_path / "in/blue to yellow", np.stack([PICTURE, PICTURE, 1 - PICTURE], -1))
+    write_png(tmp_path / "in/plain.png", PICTURE)
+    skipped = [it.reason for it in medtta.adapt(tmp_path / "in", tmp_path / "run").results if it.status == "skipped"]
+    assert len(skipped) == 4 and all("colour" in it for it in skipped)

@@ -20,6 +20,8 @@ LEAST_GRADED = 0.25
 """A window that leaves fewer of the pixels between black and white misses the picture."""
 LEAST_CONTRAST = 0.08
 """One that squeezes them into less of the grey scale is far too wide."""
+LEAST_OPENING = 0.01
+"""A shutter that shows less of the picture is a placeholder, such as all zeros."""
 
 
 def grey_values(dataset: Dataset, min_side: int | None) -> np.ndarray:
@@ -64,9 +66,19 @@ def _grey(values: np.ndarray, dataset: Dataset) -> np.ndarray:
         values = apply_color_lut(values, dataset)[..., :3]
     if values.ndim == 2:
         return values
-    if (np.ptp(values[::4, ::4], axis=-1) > 0.1 * values.max()).mean() > COLOURED_SHARE:
+    return values[..., _grey_channel(values)]
+
+
+def _grey_channel(colours: np.ndarray) -> int:
+    """A film's base or a screen may tint a radiograph, but its colours then lie on one line from dark to light."""
+    step = max(min(colours.shape[:2]) // 256, 4)
+    sample = colours[::step, ::step].reshape(-1, 3).astype(np.float64)
+    brightness = np.stack([sample.mean(1), np.ones(len(sample))], 1)
+    line = np.linalg.lstsq(brightness, sample)[0]
+    off_the_line = np.ptp(sample - brightness @ line, axis=1) > 0.1 * colours.max()
+    if off_the_line.mean() > COLOURED_SHARE or line[0].min() < -0.1:
         raise NotRadiograph("a colour picture, not a radiograph")
-    return values[..., 1]
+    return 1 if line[0, 1] > 0.5 else int(line[0].argmax())
 
 
 def _is_inverted(dataset: Dataset) -> bool:
@@ -181,7 +193,7 @@ def _shuttered(dataset: Dataset) -> np.ndarray:
     if "RECTANGULAR" in shapes and len(box) == 4 and box[0] < box[2] and box[1] < box[3]:
         openings.append(("rectangle", box))
     if "CIRCULAR" in shapes and len(circle := places("CenterOfCircularShutter", "RadiusOfCircularShutter")) == 3:
-        y, x, radius = circle[0], circle[1], circle[2] + 1
+        y, x, radius = circle[0], circle[1], max(circle[2] + 1, 0)
         openings.append(("ellipse", [x - radius, y - radius, x + radius, y + radius]))
     if "POLYGONAL" in shapes and len(corners := places("VerticesOfThePolygonalShutter")) >= 6:
         openings.append(("polygon", corners[::-1]))
@@ -190,5 +202,6 @@ def _shuttered(dataset: Dataset) -> np.ndarray:
     for shape, coordinates in openings:
         cover = Image.new("1", hidden.shape[::-1], 1)
         getattr(ImageDraw.Draw(cover), shape)(coordinates, fill=0)
-        hidden |= np.asarray(cover)
+        if np.asarray(cover).mean() < 1 - LEAST_OPENING:
+            hidden |= np.asarray(cover)
     return hidden
