@@ -40,6 +40,8 @@ from .training.export import export as export
 from .training.few_labels import FineTuning as FineTuning
 from .training.train import Training as Training
 from .training.train import train as train
+from .transforms.clahe import Clahe as Clahe
+from .transforms.clahe import Clahed as Clahed
 from .transforms.guide import AddThresholdGuide as AddThresholdGuide
 from .transforms.guide import AddThresholdGuided as AddThresholdGuided
 from .transforms.load import LoadRadiograph as LoadRadiograph

@@ -44,31 +44,38 @@ class Bundle:
     metadata: dict[str, Any] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
     """What else such a bundle needs, by its place there."""
+    note: str = ""
 
 
 def config_file_of(folder: Path) -> Path | None:
     return _first_file(folder / "configs", "inference.json", "inference.yaml", "inference.yml")
 
 
-def read_bundle(folder: Path, trusted: bool, weights: Path | None = None) -> Bundle:
+def read_bundle(folder: Path, trusted: bool, weights: Path | None = None, chosen: str | None = None) -> Bundle:
     if (config_file := config_file_of(folder)) is None:
         found = _first_file(folder, *(f"{place}{name}" for place in ("", "models/") for name in _WEIGHTS))
         step = f"; to run {found.name} alone, give that file" if found else ""
         raise MedttaError(f"{folder} is not a MONAI bundle: it has no configs/inference.json or inference.yaml{step}")
-    with _naming(folder):
+    with naming(folder):
         metadata_file = folder / "configs" / "metadata.json"
         metadata = json.loads(metadata_file.read_bytes()) if metadata_file.exists() else {}
         written = ConfigParser.load_config_file(config_file)
     files = {path.relative_to(folder).as_posix(): path for pattern in _CARRIED for path in folder.glob(pattern)}
-    bundle = build_bundle(written, metadata, folder, trusted, weights)
-    with _naming(folder):
+    bundle = build_bundle(written, metadata, folder, trusted, weights, chosen)
+    with naming(folder):
         return replace(bundle, learned_loss=_learned_loss(folder), files=files)
 
 
 def build_bundle(
-    written: dict[str, Any], metadata: dict[str, Any], folder: Path, trusted: bool, weights: Path | None
+    written: dict[str, Any],
+    metadata: dict[str, Any],
+    folder: Path,
+    trusted: bool,
+    weights: Path | None,
+    chosen: str | None,
 ) -> Bundle:
-    with _naming(weights or folder):
+    """`chosen` names one of the sets of weights in a checkpoint."""
+    with naming(weights or folder):
         content = copy.deepcopy({"_meta_": metadata} | written | {"bundle_root": str(folder)})
         _leave_devices_to_medtta(content)
         config, key = Config(content), "network_def" if "network_def" in content else "network"
@@ -76,10 +83,10 @@ def build_bundle(
             raise MedttaError(f"the bundle {folder} defines no preprocessing")
         weights, wrappers = (weights, []) if weights else _checkpoint(folder, config, has_network=key in content)
         if is_program(weights):
-            network, definition = load_program(weights, trusted)
+            (network, definition), note = load_program(weights, trusted), ""
         elif key in content:
             network = _build(key, config, trusted)
-            load_weights(network, weights, wrappers)
+            note = load_weights(network, weights, wrappers, chosen)
             definition = json.dumps(config.resolved(key), sort_keys=True, default=str).replace(str(folder), "")
         else:
             raise MedttaError(f"the bundle {folder} defines no network")
@@ -90,7 +97,7 @@ def build_bundle(
         windows = None if is_simple else _build(inferer, config, trusted)
         sigmoid = any(_applies_sigmoid(step) for step in components(config.resolved(postprocessing)))
         names = _channel_names(metadata)
-        return Bundle(network, preprocessing, windows, None, sigmoid, names, definition, written, metadata)
+        return Bundle(network, preprocessing, windows, None, sigmoid, names, definition, written, metadata, note=note)
 
 
 def describe_channels(names: Sequence[str]) -> dict[str, Any]:
@@ -100,7 +107,7 @@ def describe_channels(names: Sequence[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def _naming(model: Path) -> Iterator[None]:
+def naming(model: Path) -> Iterator[None]:
     try:
         yield
     except MedttaError:

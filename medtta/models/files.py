@@ -8,9 +8,9 @@ from typing import Any
 
 from medtta.errors import MedttaError, one_line
 from medtta.io.text import digest
-from medtta.models.bundle import Bundle, build_bundle, config_file_of, describe_channels, read_bundle
-from medtta.models.programs import is_program
-from medtta.settings import MeanAndDeviation, ModelSettings
+from medtta.models.bundle import Bundle, build_bundle, config_file_of, describe_channels, naming, read_bundle
+from medtta.models.programs import OnnxNetwork, is_program
+from medtta.settings import Clahe, MeanAndDeviation, ModelSettings
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".safetensors")
 _TO_ONNX = "convert it to ONNX, and give that file"
@@ -38,7 +38,10 @@ def read_model_file(path: Path, settings: ModelSettings, trusted: bool) -> Bundl
         step = _NEXT_STEPS.get(path.suffix.lower(), "give a bundle's folder, a state dict, TorchScript or ONNX")
         raise MedttaError(f"{path} is no model that medtta reads; {step}")
     if not settings.size and path.parent.name == "models" and config_file_of(path.parents[1]):
-        return read_bundle(path.parents[1], trusted, weights=path)
+        return read_bundle(path.parents[1], trusted, path, settings.weights)
+    if not settings.size and path.suffix.lower() == ".onnx":
+        with naming(path):
+            settings = ModelSettings.load(settings, size=OnnxNetwork(path).fixed_size)
     needed = [*["network"] * needs_network, "size", "normalisation"]
     if missing := [f"model.{name}" for name in needed if not getattr(settings, name)]:
         raise MedttaError(
@@ -51,7 +54,12 @@ def read_model_file(path: Path, settings: ModelSettings, trusted: bool) -> Bundl
     file, _, name = str(network.get("_target_", "")).rpartition(":")
     built = network | {"_target_": f"{_import(Path(file), trusted)}.{name}"} if file else network
     bundle = build_bundle(
-        config | {"network_def": built}, describe_channels(settings.classes), path.parent, trusted, path
+        config | {"network_def": built},
+        describe_channels(settings.classes),
+        path.parent,
+        trusted,
+        path,
+        settings.weights,
     )
     if not file:
         return bundle
@@ -69,10 +77,18 @@ def _preprocessing(settings: ModelSettings) -> dict[str, Any]:
     steps: list[dict[str, Any]] = [
         {"_target_": "LoadImaged", **loader},
         {"_target_": "Resized", "spatial_size": list(settings.size or ()), "mode": settings.resize},
+        *([_equalisation(settings)] if settings.equalisation else []),
         *([{"_target_": "RepeatChanneld", "repeats": settings.channels}] if settings.channels > 1 else []),
         *scaling,
     ]
     return {"_target_": "Compose", "transforms": [step | {"keys": "image"} for step in steps]}
+
+
+def _equalisation(settings: ModelSettings) -> dict[str, Any]:
+    if isinstance(given := settings.equalisation, Clahe):
+        return {"_target_": "medtta.Clahed", **given.model_dump(), "value_range": list(settings.value_range)}
+    black, white = settings.value_range
+    return {"_target_": "HistogramNormalized", "min": black, "max": white}
 
 
 def _import(file: Path, trusted: bool) -> str:

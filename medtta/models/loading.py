@@ -78,6 +78,8 @@ def load_model(
     upright.classes = classes
     parts = [bundle.definition, steps.steps, steps.value_range, steps.turn, example.shape, bundle.windows]
     parts.append(hashed_classes(classes, settings.lung_channels))
+    if settings.output is not None:
+        parts.append(upright.output)
     if not (bundle.definition or network.state_dict()):  # A frozen ScriptModule shows no weights.
         parts.append(upright.first_output.std().round(decimals=4))
     name = Path(source).name if source else type(model).__name__
@@ -86,7 +88,17 @@ def load_model(
 
 def model_notes(model: Model) -> list[str]:
     """What a run should say of its model."""
-    return [*filter(None, [limits_of(model.network.network)]), *_value_range_notes(model)]
+    notes = model.bundle.note, _output_note(model.network), limits_of(model.network.network)
+    return [*filter(None, notes), *_value_range_notes(model)]
+
+
+def _output_note(network: Upright) -> str:
+    if not network.other_outputs:
+        return ""
+    return (
+        f"The network has several outputs, and {network.output!r} was taken. "
+        f"For another, set model.output to {' or '.join(map(repr, network.other_outputs))}."
+    )
 
 
 def _value_range_notes(model: Model) -> list[str]:
@@ -120,10 +132,12 @@ def _as_bundle(
         )
     if name not in SHIPPED and (path := Path(name).absolute()).is_file():
         return str(path), read_model_file(path, settings, trusted)
-    if settings.network or settings.size or settings.normalisation:
-        raise MedttaError(f"model.network, size and normalisation describe a single file, but {name} is a bundle")
+    if settings.network or settings.size or settings.normalisation or settings.equalisation:
+        raise MedttaError(
+            f"model.network, size, normalisation and equalisation describe a single file, but {name} is a bundle"
+        )
     if name not in SHIPPED:
-        return str(Path(name).resolve()), read_bundle(Path(name).resolve(), trusted)
+        return str(Path(name).resolve()), read_bundle(Path(name).resolve(), trusted, chosen=settings.weights)
     bundle, readout = copy.deepcopy(_shipped_bundle()), SHIPPED[name]
     bundle.network.readout = bundle.config["network_def"]["readout"] = readout  # type: ignore[assignment]
     metadata = bundle.metadata | describe_channels(READOUTS[readout])
@@ -146,7 +160,8 @@ def _try_on_phantom(
         try:
             steps = Preprocessing(bundle.preprocessing, channels, settings.value_range, affine)
             example = steps(255 * chest(0, PROBE_SHAPE)[0], PROBE_SPACING)[0][None]
-            return steps, Upright(bundle.network, steps.turn, example, bundle.windows), example
+            said = settings.output, len(settings.classes)
+            return steps, Upright(bundle.network, steps.turn, example, bundle.windows, *said), example
         except MedttaError:
             raise
         except Exception as error:  # Whatever the user's network and transforms raise.

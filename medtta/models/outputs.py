@@ -1,5 +1,6 @@
 """Reading a network's output, whatever its form."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,18 +12,40 @@ from torch.nn import functional as F
 
 from medtta.models.structures import LUNGS, Structure, named
 
+_SIDE_OUTPUT = re.compile("aux|deep|side|feat|embed|hidden|attention|attn|edge|boundar|recon")
+
 
 def plain(tensor: Tensor) -> Tensor:
     """Drop MONAI's metadata, which slows every operation."""
     return tensor.as_subclass(Tensor)
 
 
-def main_output(output: Any, size: tuple[int, ...] | None = None) -> Tensor:
-    """One float32 tensor, of `size` if given. Networks with several outputs put their main one first."""
-    while isinstance(output, Mapping | list | tuple):
-        output = next(iter(output.values() if isinstance(output, Mapping) else output))
-    logits = plain(output).float().contiguous()
+def main_output(output: Any, size: tuple[int, ...] | None = None, name: str | None = None) -> Tensor:
+    """One float32 tensor, of `size` if given. Of several outputs, the one of this `name`, or else the likeliest."""
+    maps = output_maps(output)
+    logits = plain(maps[likeliest_outputs(maps)[0] if name is None else name]).float().contiguous()
     return logits if size is None or logits.shape[-2:] == size else F.interpolate(logits, size, mode="bilinear")
+
+
+def output_maps(output: Any, name: str = "") -> dict[str, Tensor]:
+    """Each output that is a batch of pictures, as (N, C, H, W), by its key or its position."""
+    if isinstance(output, Tensor):
+        return {name: output[:, None] if output.ndim == 3 else output} if output.ndim in (3, 4) else {}
+    parts = output.items() if isinstance(output, Mapping) else enumerate(output) if isinstance(output, Sequence) else ()
+    inner = (output_maps(part, f"{name}.{key}".lstrip(".")) for key, part in parts if not isinstance(part, str))
+    return {key: it for maps in inner for key, it in maps.items()}
+
+
+def likeliest_outputs(maps: Mapping[str, Tensor], classes: int = 0) -> list[str]:
+    """The segmentation first. Its name may tell; deep supervision is smaller; and otherwise the order decides."""
+    if not maps:
+        raise ValueError("the network gives no output of shape (N, C, H, W)")
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        is_side_output = bool(_SIDE_OUTPUT.search(name.casefold()))
+        return is_side_output, maps[name].shape[1] != classes, -maps[name].shape[2:].numel()
+
+    return sorted(maps, key=rank)
 
 
 @dataclass(frozen=True)
@@ -113,6 +136,11 @@ class OutputClasses:
 def are_probabilities(output: Tensor) -> bool:
     """Some networks end in their own sigmoid or softmax. Logits never stay between 0 and 1."""
     return bool(output.min() >= 0 and output.max() <= 1)
+
+
+def are_class_numbers(output: Tensor) -> bool:
+    """Some networks end in an argmax."""
+    return output.shape[1] == 1 and bool(output.min() >= 0) and torch.equal(output, output.round())
 
 
 def sums_to_one(output: Tensor) -> bool:

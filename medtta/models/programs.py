@@ -6,14 +6,17 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from medtta.errors import MedttaError, one_line
 
+_INPUT_TYPES = {"tensor(float16)": torch.half, "tensor(double)": torch.double, "tensor(uint8)": torch.uint8}
+
 
 class OnnxNetwork(nn.Module):
-    """Runs on the CPU, one picture at a time, since many files fix their batch at one."""
+    """Runs on the CPU, one picture at a time, which fills the batch where the file fixes that."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -25,17 +28,33 @@ class OnnxNetwork(nn.Module):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        if len(inputs := self.session.get_inputs()) != 1 or len(inputs[0].shape) != 4:
-            raise MedttaError(f"{path} must take one input, of shape (N, C, H, W)")
-        self.input, self.dtype = inputs[0].name, torch.half if "float16" in inputs[0].type else torch.float
+        if len(inputs := self.session.get_inputs()) != 1 or len(inputs[0].shape) not in (3, 4):
+            raise MedttaError(f"{path} must take one input, of shape (N, C, H, W), (N, H, W, C) or (N, H, W)")
+        self.input, self.dtype = inputs[0].name, _INPUT_TYPES.get(inputs[0].type, torch.float)
+        batch, *sides = (it if isinstance(it, int) and it > 0 else None for it in inputs[0].shape)
+        self.batch, self.has_channels = batch or 1, len(sides) == 3
+        self.channels_last = self.has_channels and sides[2] in (1, 3) and sides[0] not in (1, 3)
+        size = sides[:2] if self.channels_last else sides[-2:]
+        self.fixed_size = size if all(size) else None
 
-    def forward(self, images: Tensor) -> Tensor:
-        batches = images.detach().to("cpu", self.dtype).contiguous().numpy()[:, None]
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        pictures = images.detach().cpu()
+        pictures = (pictures if self.dtype.is_floating_point else pictures.round().clamp(0, 255)).to(self.dtype)
+        pictures = pictures.movedim(1, -1) if self.channels_last else pictures if self.has_channels else pictures[:, 0]
         try:
-            outputs = [torch.from_numpy(self.session.run(None, {self.input: it})[0]) for it in batches]
+            each = [self.session.run(None, {self.input: it[None].repeat(self.batch, 0)}) for it in pictures.numpy()]
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise RuntimeError(one_line(error)) from None
-        return torch.cat(outputs).to(images.device)
+        return {
+            output.name: self._channels_first(torch.stack([torch.from_numpy(it[0]) for it in parts]), images)
+            for output, *parts in zip(self.session.get_outputs(), *each, strict=True)
+            if np.ndim(parts[0]) > 2
+        }
+
+    def _channels_first(self, output: Tensor, images: Tensor) -> Tensor:
+        is_last = output.ndim == 4 and output.shape[3] < min(output.shape[1:3])
+        is_last &= self.channels_last or output.shape[1:3] == images.shape[2:]
+        return (output.movedim(3, 1) if is_last else output).to(images.device)
 
     def __deepcopy__(self, _: Any) -> OnnxNetwork:
         return self  # Nothing in it changes, and threads may share a session.

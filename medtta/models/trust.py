@@ -12,6 +12,7 @@ from medtta.models.config import Unresolved, kind_of
 from medtta.networks.dino import DinoSegmenter
 from medtta.networks.reference import ReferenceNetwork
 from medtta.networks.tig_unet import TIGUNetPlusPlus
+from medtta.transforms.clahe import Clahe, Clahed
 from medtta.transforms.guide import AddThresholdGuide, AddThresholdGuided
 from medtta.transforms.load import LoadRadiograph, LoadRadiographd
 
@@ -32,6 +33,8 @@ _TRANSFORMS = """
 _OURS = (
     AddThresholdGuide,
     AddThresholdGuided,
+    Clahe,
+    Clahed,
     LoadRadiograph,
     LoadRadiographd,
     DinoSegmenter,

@@ -228,7 +228,8 @@ class AdaptiveInferer(Inferer):
         with torch.inference_mode(False):
             network = private_copy(network)
             is_ready = isinstance(network, Upright) and turn == Turn()  # As `load_model` gives it
-            upright: Any = network if is_ready else Upright(network, turn, example.clone())
+            said = self.model_settings.output, len(self.model_settings.classes)
+            upright: Any = network if is_ready else Upright(network, turn, example.clone(), None, *said)
         mixed = self.settings.mixed_precision
         mixed = torch.is_autocast_enabled(example.device.type) if mixed is None else mixed
 

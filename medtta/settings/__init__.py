@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -109,11 +110,19 @@ class MeanAndDeviation(Section):
         return value if isinstance(value, list | tuple) else [value]
 
 
+class Clahe(Section):
+    clip_limit: PositiveFloat = 2.0
+    tiles: int = Field(default=8, ge=1, le=32)
+
+
 class ModelSettings(Section):
     network: dict[str, Any] | None = None
+    weights: str | None = None
+    output: NonNegativeInt | str | None = None
     size: tuple[Side, Side] | None = None
     resize: Literal["area", "bilinear", "bicubic", "nearest"] = "area"
     normalisation: Literal["min_max", "z_score", "unit", "none"] | MeanAndDeviation | None = None
+    equalisation: Literal["histogram"] | Clahe | None = None
     channels: Literal[1, 3] = 1
     columns_first: bool = False
     classes: tuple[str, ...] = ()
@@ -121,6 +130,19 @@ class ModelSettings(Section):
     activation: Literal["sigmoid", "softmax"] | None = None
     lung_channels: tuple[NonNegativeInt, ...] = ()
     findings: Names | None = None
+
+    @field_validator("network")
+    @classmethod
+    def _file_lies_beside_the_settings(cls, value: dict[str, Any] | None, info: ValidationInfo) -> Any:
+        file, _, name = str((value or {}).get("_target_", "")).rpartition(":")
+        if value and file and info.context and (beside := info.context["folder"] / file).is_file():
+            return value | {"_target_": f"{beside}:{name}"}
+        return value
+
+    @field_validator("equalisation", mode="before")
+    @classmethod
+    def _clahe_has_defaults(cls, value: Any) -> Any:
+        return Clahe() if value == "clahe" else value
 
     @field_validator("size", mode="before")
     @classmethod

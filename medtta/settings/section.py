@@ -34,8 +34,10 @@ class Section(BaseModel):
         if isinstance(source, Section):
             source = source.model_dump(exclude_unset=True)
         values = _read_yaml(Path(source)) if isinstance(source, str | Path) else dict(source or {})
+        values |= {key: value for key, value in overrides.items() if value is not None}
+        context = {"folder": Path(source).absolute().parent} if isinstance(source, str | Path) else None
         try:
-            return cls.model_validate(values | {key: value for key, value in overrides.items() if value is not None})
+            return cls.model_validate(values, context=context)
         except ValidationError as error:
             raise MedttaError("; ".join(cls._describe(problem) for problem in error.errors())) from None
 

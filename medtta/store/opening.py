@@ -125,6 +125,8 @@ def _opened(run: Path, to_change: bool, with_masks: bool = True) -> Index:
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
     """A setting that the stored run doesn't know of came with a later release, and is no difference."""
     for name, value in wanted.items():
+        if name == "_target_":  # Its file may have moved, and the model's hash covers it.
+            continue
         if isinstance(value, dict) and isinstance(stored.get(name), dict) and name != "polarity":
             yield from _differences(stored[name], value)
         elif stored.get(name, value) != value:
