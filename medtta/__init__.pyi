@@ -48,3 +48,8 @@ from .transforms.load import LoadRadiograph as LoadRadiograph
 from .transforms.load import LoadRadiographd as LoadRadiographd
 
 __version__: str
+from .evaluation.check import check as check
+from .networks.nnunet import EvenWindows as EvenWindows
+from .networks.nnunet import NnUNet as NnUNet
+from .transforms.nnunet import NormalizeExposedd as NormalizeExposedd
+from .transforms.nnunet import ResampleToPland as ResampleToPland

@@ -1,6 +1,7 @@
 """Where, and at what precision, networks run."""
 
 import re
+from collections.abc import Callable
 
 import torch
 
@@ -29,6 +30,18 @@ def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocas
         native = torch.cpu.get_capabilities().get("avx512_bf16", False)
     # Inside a caller's autocast, cached casts would outlive the optimiser's steps.
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled and native, cache_enabled=False)
+
+
+def runs_mixed(network: Callable[[torch.Tensor], object], images: torch.Tensor) -> bool:
+    """A network that adds tensors of its own to its features may fail in bfloat16."""
+    try:
+        with mixed_precision(images.device):
+            network(images[:1])
+    except RuntimeError, TypeError:
+        with mixed_precision(images.device, enabled=False):
+            network(images[:1])  # A picture that it can't take at all must not decide for the others.
+        return False
+    return True
 
 
 def is_out_of_memory(error: BaseException) -> bool:

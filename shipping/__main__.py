@@ -28,6 +28,7 @@ def ship_network(bundle: Path, data: Path, out: Path) -> None:
     inference, metadata = (
         json.loads((bundle / "configs" / f"{name}.json").read_bytes()) for name in ("inference", "metadata")
     )
+    inference = {name: inference[name] for name in ("network_def", "preprocessing", "inferer", "postprocessing")}
     del inference["network_def"]["out_channels"]
     inference["network_def"]["_target_"] = "medtta.ReferenceNetwork"
     inference["postprocessing"]["transforms"] = [{"_target_": "Activationsd", "keys": "pred", "softmax": True}]

@@ -2,12 +2,15 @@ import csv
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
 import torch
+from monai.bundle.utils import DEFAULT_METADATA
 from monai.networks import nets
 from monai.transforms import Compose, Resize, ScaleIntensity
 from PIL import Image
@@ -123,3 +126,18 @@ def program(name):
         pytest.skip(f"{name} is not installed")
     assert found, f"CI must install {name}"
     return found
+
+
+def run_in_monai(bundle, images, out):
+    """Each file's class numbers, from MONAI's own command line."""
+    configs = ["--config_file", bundle / "configs/inference.json", "--meta_file", bundle / "configs/metadata.json"]
+    folders = ["--bundle_root", bundle, "--dataset_dir", images, "--output_dir", out]
+    done = subprocess.run(
+        [sys.executable, "-m", "monai.bundle", "run", *configs, *folders], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    metadata = json.loads((bundle / "configs/metadata.json").read_text())
+    assert metadata.keys() >= DEFAULT_METADATA.keys() - {"changelog"} and (bundle / "LICENSE").exists()
+    tensor = {"type", "format", "modality", "num_channels", "spatial_shape", "dtype", "value_range", "is_patch_data"}
+    assert all(it.keys() > tensor for side in metadata["network_data_format"].values() for it in side.values())
+    return {it.stem: np.asarray(Image.open(it)) for it in out.iterdir()}

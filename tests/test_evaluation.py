@@ -99,7 +99,7 @@ def test_compare_decodes_once_and_agrees_with_separate_runs(export, tmp_path, mo
     decoded, call = [], decoders._call
     monkeypatch.setattr(decoders, "_call", lambda read, path, *rest: decoded.append(path) or call(read, path, *rest))
     comparison = medtta.compare(export / "dicom", labels=export / "labels", out=tmp_path / "out", methods="tent,adabn")
-    assert sum(path.suffix == ".dcm" for path in decoded) == 6
+    assert sum(str(path).endswith(".dcm") for path in decoded) == 6
 
     alone = medtta.adapt(export / "dicom", tmp_path / "alone", method="tent")
     means = {row.method: row for row in comparison.rows if row.scanner == "mean of scanners"}

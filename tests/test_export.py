@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import SHAPE, dice, write_chest, write_png
+from helpers import SHAPE, dice, run_in_monai, write_bundle, write_chest, write_png
 from monai.bundle import ConfigParser
-from phantom_models import DESCRIBED
+from phantom_models import CONFIG, DESCRIBED, UNET
 from scipy import ndimage
 from torch.nn import functional as F
 
@@ -45,6 +45,10 @@ def test_an_export_runs_in_plain_monai_does_better_there_and_names_nobody(bundle
     assert made.expected_dice > made.expected_dice_unadapted and (made.learned_from, made.held_out) == (6, 2)
     session = onnxruntime.InferenceSession(made.path / "models/model.onnx")
     assert np.allclose(session.run(None, {"image": image.numpy()})[0], after, atol=1e-3)
+    other = F.interpolate(image, (96, 72))
+    assert session.run(None, {"image": other.numpy()})[0].shape == (1, 2, 96, 72)
+    write_png(tmp_path / "new/a.png", darker(picture))
+    assert dice(run_in_monai(made.path, tmp_path / "new", tmp_path / "masks")["a.png"] == 1, as_mask(after)) > 0.96
     stored = b"".join(path.read_bytes() for path in made.path.rglob("*") if path.is_file()).lower()
     assert not any(it in stored for it in (b"zyxwv", b"qponm", b"phantom", bytes(tmp_path).lower(), b"medtta.load"))
 
@@ -86,3 +90,35 @@ def test_a_few_labels_teach_their_own_convention_and_unlabelled_radiographs_are_
         (tmp_path / f"corrected/{seed}.dcm.png").unlink()
     with pytest.raises(medtta.MedttaError, match="needs 4 labelled radiographs"):
         medtta.train(from_model=bundle, **folders, out=tmp_path / "other")
+
+
+def test_a_network_of_several_outputs_that_fails_in_bfloat16_is_exported_and_fine_tuned(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
+    scripts = write_bundle(tmp_path / "model", CONFIG, source.state_dict()) / "scripts"
+    scripts.mkdir()
+    (scripts / "odd.py").write_text(
+        "import torch\nfrom monai.networks.nets import UNet\n"
+        "class Odd(UNet):\n    def forward(self, x):\n"
+        "        y = super().forward(x.transpose(2, 3)).transpose(2, 3)\n"
+        "        return {'aux': -y, 'out': [torch.lerp(torch.zeros(y.shape), y, 1)]}\n"
+    )
+    described = DESCRIBED | {"network": {"_target_": f"{scripts / 'odd.py'}:Odd", "out_channels": 2, **UNET}}
+    (tmp_path / "net.pt").write_bytes((tmp_path / "model/models/model.pt").read_bytes())
+    options = {"trust_model": True, "config": {"model": described | {"columns_first": True}}}
+    for seed in range(5):
+        picture, lungs = chest(seed, SHAPE)
+        write_png(tmp_path / f"in/{seed}.png", picture), write_png(tmp_path / f"labels/{seed}.png", lungs)
+    medtta.adapt(tmp_path / "in", tmp_path / "run", model=tmp_path / "net.pt", method="none", **options)
+    made = medtta.export(tmp_path / "run", scanner="in", out=tmp_path / "out", trust_model=True, steps=2, onnx=True)
+    assert dice(run_in_monai(made.path, tmp_path / "in", tmp_path / "masks")["4.png"] == 1, lungs) > 0.9
+    monkeypatch.setattr("medtta.training.few_labels.STEPS", 2)
+    folders = {"images": tmp_path / "in", "labels": tmp_path / "labels", "out": tmp_path / "tuned"}
+    assert medtta.train(from_model=tmp_path / "net.pt", **folders, **options).dice_before > 0.9
+
+
+def test_a_bundle_from_a_recipe_segments_a_dicom_folder_in_monai(sample, tmp_path):
+    folders = {"images": sample / "dicom/room", "labels": sample / "labels/room"}
+    medtta.train(config={"size": 64, "epochs": 3}, **folders, out=tmp_path / "model")
+    ours = medtta.segment(sample / "dicom/room/chest1.dcm", model=tmp_path / "model", config={"method": "none"}).mask
+    theirs = run_in_monai(tmp_path / "model", sample / "dicom/room", tmp_path / "masks")["chest1.dcm"]
+    assert ours.any() and (ours == theirs).mean() > 0.95

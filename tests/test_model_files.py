@@ -6,6 +6,7 @@ import pathlib
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import yaml
@@ -283,3 +284,26 @@ def test_clahe_gives_what_opencv_gives():
     picture = (torch.arange(36).reshape(1, 6, 6) ** 2 * 7 % 256).float()
     by_opencv = [[255, 113, 203, 85, 218, 142], [232, 165, 132, 66, 24, 246], [198, 212, 241, 35, 71, 142]]
     assert (medtta.Clahe(40, 2)(picture)[0, 1:4] - torch.tensor(by_opencv)).abs().max() <= 1
+
+
+def test_external_onnx_weights_are_part_of_the_model_and_a_run_that_didnt_hash_them_resumes(
+    files, tmp_path, monkeypatch
+):
+    def save(scale):
+        model = onnx.load(files / "net.onnx")
+        for it in model.graph.initializer:
+            it.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(it) * np.float32(scale), it.name))
+        (tmp_path / "weights.bin").unlink(missing_ok=True)
+        onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+
+    options = {"model": tmp_path / "a.onnx", "method": "none", "config": {"model": DESCRIBED}}
+    save(1)
+    with monkeypatch.context() as as_in_0_2:
+        as_in_0_2.setattr("medtta.models.bundle.hash_of_external_weights", lambda _: "")
+        medtta.adapt(files / "chest.dcm", tmp_path / "run", **options)
+    medtta.adapt(files / "chest.dcm", tmp_path / "run", **options)
+    graph = (tmp_path / "a.onnx").read_bytes()
+    save(1.01)
+    assert (tmp_path / "a.onnx").read_bytes() == graph
+    with pytest.raises(medtta.MedttaError, match=r"other settings \(model\)"):
+        medtta.adapt(files / "chest.dcm", tmp_path / "run", **options)

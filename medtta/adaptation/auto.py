@@ -1,6 +1,5 @@
 """The default method: `input`, and a copy of the network that learns the reference's lungs. See docs/methods.md."""
 
-import copy
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from medtta.anatomy.reference import frame_of
 from medtta.imaging.framing import Frame
 from medtta.imaging.geometry import OUTSIDE_LOGIT
 from medtta.imaging.ranges import with_usual_tone
+from medtta.models.frozen import copy_to_train
 from medtta.models.outputs import main_output
 from medtta.settings import AutoSettings
 
@@ -45,7 +45,7 @@ class AutoAdapter(InputAdapter):
 
     def prepare(self) -> None:
         super().prepare()
-        self.student = copy.deepcopy(self.network)
+        self.student = copy_to_train(self.network)
         set_blend(make_adaptable(self.student), IMAGE)
         self.weights = {key: it for key, it in self.student.named_parameters("student") if ".learned_loss." not in key}
         self.register_parameters(self.weights)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from medtta.adaptation.optimizers import OptimizerState
-from medtta.devices import mixed_precision
+from medtta.devices import runs_mixed
 from medtta.models.frozen import frozen_copy
 from medtta.models.outputs import OutputClasses, main_output, plain
 from medtta.models.upright import Upright
@@ -109,16 +109,9 @@ class Adapter:
 
     @torch.no_grad()
     def is_mixed(self, images: Tensor) -> bool:
-        """Whether it learns in bfloat16. A network that adds tensors of its own to its features may fail in it."""
+        """Whether it learns in bfloat16."""
         if self._is_mixed is None:
-            try:
-                with mixed_precision(images.device):
-                    self.forward(images[:1])
-                self._is_mixed = True
-            except RuntimeError, TypeError:
-                with mixed_precision(images.device, enabled=False):
-                    self.forward(images[:1])  # A picture that it can't take at all must not decide for the others.
-                self._is_mixed = False
+            self._is_mixed = runs_mixed(self.forward, images)
         return self._is_mixed
 
     @property

@@ -9,7 +9,7 @@ from typer import Option
 import medtta
 from medtta.cli import display
 from medtta.cli.daily import decide, review, serve, withdrawn
-from medtta.cli.models import export, train
+from medtta.cli.models import check, export, train
 from medtta.cli.options import (
     Classes,
     Config,
@@ -197,7 +197,7 @@ def calibrate(
     display.show_calibration(result, state)
 
 
-for command in (review, decide, serve, withdrawn, export, train):
+for command in (check, review, decide, serve, withdrawn, export, train):
     app.command()(command)
 app.add_typer(state_app, name="state")
 

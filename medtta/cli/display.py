@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +13,7 @@ from medtta.io.text import printable
 
 if TYPE_CHECKING:
     from medtta.evaluation.calibration import Calibration
+    from medtta.evaluation.check import Check
     from medtta.evaluation.compare import Comparison
     from medtta.evaluation.evaluate import Evaluation
     from medtta.evaluation.scoring import LabelProblem
@@ -171,7 +172,30 @@ def show_flagged(flags: Sequence[Flag]) -> None:
     line(f"Studies to review: {len(flags)}." + (" flagged.csv has their UIDs." if flags else ""))
 
 
+def show_check(check: Check) -> None:
+    table(
+        ["Setting", "Value"],
+        [
+            (name, json.dumps(it, ensure_ascii=False).replace('"', ""))
+            for name, it in check.model.items()
+            if name != "network"
+        ],
+    )
+    table(["Class", f"Dice against the built-in model, on {check.films} films"], [*check.classes.items()])
+    for note in check.notes:
+        line(note)
+    if check.evaluation:
+        line("Against your labels, unadapted:")
+        _scores(check.evaluation)
+    line(f"Look at {check.sheet}. If its outlines and names are right, go on with --config {check.settings}")
+
+
 def show_evaluation(evaluation: Evaluation, run: Path, out: Path | None = None) -> None:
+    _scores(evaluation)
+    line(f"Wrote {(out or run) / 'evaluation.csv'}" + f", and added the scores to {run / 'report.html'}" * (not out))
+
+
+def _scores(evaluation: Evaluation) -> None:
     rows = [
         (
             *(it.scanner, it.n, it.dice, f"{it.dice_low:.3f} to {it.dice_high:.3f}"),
@@ -198,8 +222,9 @@ def show_evaluation(evaluation: Evaluation, run: Path, out: Path | None = None) 
         rows,
     )
     line(f"Mean of scanners {evaluation.mean_of_scanners:.3f}; normalised AURC {_cell(aurc)}.")
+    readings = Counter(it.label_read_as for it in evaluation.files if it.label_read_as)
+    _some([f"Labels read as {how} ({count})" for how, count in readings.most_common()], "in evaluation_files.csv")
     _label_problems(evaluation.problems)
-    line(f"Wrote {(out or run) / 'evaluation.csv'}" + f", and added the scores to {run / 'report.html'}" * (not out))
 
 
 def _label_problems(problems: Sequence[LabelProblem]) -> None:

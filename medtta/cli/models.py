@@ -1,17 +1,32 @@
-"""The commands that write a model."""
+"""The commands that check or write a model."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import medtta
 from medtta.cli import display
 from medtta.cli.options import (
     Device,
+    Input,
     RunFolder,
     Trust,
 )
+
+
+def check(
+    model: Annotated[str, Argument(help="A bundle's or an nnU-Net's folder, a checkpoint, TorchScript or ONNX.")],
+    input: Input,
+    out: Annotated[Path, Option(help="The YAML file to write, for --config. A contact sheet goes beside it.")],
+    config: Annotated[Path | None, Option(help="The settings that you know. A checkpoint needs model.network.")] = None,
+    labels: Annotated[Path | None, Option(help="Masks of the input, to give the model's Dice as it is.")] = None,
+    trust_model: Trust = False,
+) -> None:
+    """Find or confirm a model's settings, by trying it on a few of your radiographs."""
+    with display.working("Trying the model with one setting after another"):
+        found = medtta.check(model, input, out=out, config=config, labels=labels, trust_model=trust_model)
+    display.show_check(found)
 
 
 def export(

@@ -42,16 +42,8 @@ class Case:
         may_correct: bool = True,
         is_mirrored: bool = False,
     ) -> Case:
-        """From grey values of 0 to 255, rows first. A chest that is surely turned or a negative is put right.
-
-        So is one that `is_mirrored` by its header, if its heart agrees: some devices write that of every PA film.
-        """
-        findings, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
-        if may_correct and (corrected := _corrected(findings, reference)):
-            pose, findings = corrected
-        if is_mirrored and pose.turn == Turn() and findings.heart_offset < 0:
-            pose, findings = _mirrored(pose, findings, reference)
-        spacing = (spacing[1], spacing[0]) if spacing and pose.turn.transpose else spacing
+        """From grey values of 0 to 255, rows first."""
+        findings, pose, spacing = put_right(pixels, reference, spacing, may_correct, is_mirrored)
         image, placement = preprocessing(findings.picture[0].numpy(), spacing)
         return cls(
             image.nan_to_num().to(reference.device), placement, findings, pose, is_mirrored and pose.turn == Turn()
@@ -89,6 +81,21 @@ class Case:
     @cached_property
     def fingerprint(self) -> int:
         return fingerprint(self.image)
+
+
+def put_right(
+    pixels: np.ndarray, reference: Reference, spacing: Spacing | None, may_correct: bool, is_mirrored: bool
+) -> tuple[Findings, Pose, Spacing | None]:
+    """A chest that is surely turned or a negative is put right.
+
+    So is one that `is_mirrored` by its header, if its heart agrees: some devices write that of every PA film.
+    """
+    findings, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
+    if may_correct and (corrected := _corrected(findings, reference)):
+        pose, findings = corrected
+    if is_mirrored and pose.turn == Turn() and findings.heart_offset < 0:
+        pose, findings = _mirrored(pose, findings, reference)
+    return findings, pose, (spacing[1], spacing[0]) if spacing and pose.turn.transpose else spacing
 
 
 def _corrected(stored: Findings, reference: Reference) -> tuple[Pose, Findings] | None:

@@ -17,7 +17,7 @@ from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.geometry import WrongSize
 from medtta.io.labels.matching import Matches, match_labels
-from medtta.io.labels.reading import Subject, better_flip, read_mask, read_numbers, read_region
+from medtta.io.labels.reading import Label, Subject, better_flip, read_label, read_mask, read_numbers
 from medtta.report.outlines import as_script, mask_outline
 from medtta.store.corrections import own_output
 from medtta.store.index import Index
@@ -49,6 +49,7 @@ class Score:
     """The Dice of each class that its label holds."""
     false_alarms: dict[str, bool] = field(default_factory=dict)
     """For each finding that its label lacks, whether the mask has it."""
+    label_read_as: str = field(default="", compare=False)
 
     def fails(self, name: str, least_dice: float) -> bool:
         return self.false_alarms.get(name, False) or self.classes.get(name, 1) < least_dice
@@ -149,27 +150,32 @@ class _Scorer:
         if (mask_path := own_output(self.index.run, record, "masks")) is None:
             return [LabelProblem(file, "edited", "the model's own mask is lost; `medtta adapt` makes it again")]
 
-        reading, truth = "its mask", None
+        reading, truth, label = "its mask", None, None
         try:
             mask = read_mask(mask_path)
             subject = Subject(mask.shape, record.grid, result.sop_uid)
-            if self.has_lungs:
-                reading = f"the label {shared.labels[file][0].name}"
-                truth = self.truths.read_lungs(file, subject)
+            if file in shared.labels:
+                reading = f"the label {shared.labels[file][0].path.name}"
+                label = self.truths.label(file, subject)
+            if label and self.has_lungs:
+                truth = self.truths.lungs_in(file, label)
                 if misplaced := better_flip(truth, mask):
                     return [LabelProblem(file, "flipped", f"{reading}: {misplaced}")]
             reading = "its ignore mask"
-            ignored = read_region(ignores.labels[file], subject) if file in ignores.labels else None
+            ignoring = read_label(ignores.labels[file], subject) if file in ignores.labels else None
+            ignored = _union(
+                *((ignoring.region, ignoring.ignored) if ignoring else ()), label.ignored if label else None
+            )
         except MedttaError as error:
             return [_unreadable(file, reading, error)]
-        if truth is None:
-            return [self._without_lungs(score, record, subject, mask)]
+        if truth is None or label is None:
+            return [self._without_lungs(score, record, subject, mask, label, ignored)]
         if ignored is not None and not (truth & ~ignored).any():
             return [LabelProblem(file, "unreadable", "its ignore mask covers all of the lungs")]
 
         problems, classes = [], {}
         try:
-            classes = self.truths.read(file, subject) if self.kinds else {}
+            classes = self.truths.read(file, subject, label) if self.kinds else {}
         except MedttaError as error:
             problems.append(_unreadable(file, "only its lungs are scored, not each class", error))
         # In a label map, a clavicle or an opacity hides whether there is lung beneath it.
@@ -178,21 +184,32 @@ class _Scorer:
         ]
         ignored = _union(ignored, *hidden)
         score = replace(self._by_class(score, record, classes, mask, ignored), dice=_dice(mask, truth, ignored))
+        score = replace(score, label_read_as=label.reading({"lung": truth} | classes))
         self._keep_outline(record, truth)
         if self.distances:
             score = replace(score, **_distances(result, mask, truth, ignored))
         return [score, *problems]
 
-    def _without_lungs(self, score: Score, record: Record, subject: Subject, mask: np.ndarray) -> Score | LabelProblem:
+    def _without_lungs(
+        self,
+        score: Score,
+        record: Record,
+        subject: Subject,
+        mask: np.ndarray,
+        label: Label | None,
+        ignored: np.ndarray | None,
+    ) -> Score | LabelProblem:
         try:
-            classes = self.truths.read(score.file, subject)
+            classes = self.truths.read(score.file, subject, label)
         except MedttaError as error:
             return _unreadable(score.file, "its label", error)
-        score = self._by_class(score, record, classes, mask, None)
+        score = self._by_class(score, record, classes, mask, ignored)
         if not (figures := [*score.classes.values(), *(not it for it in score.false_alarms.values())]):
             return LabelProblem(score.file, "unreadable", f"its label holds none of: {', '.join(self.kinds)}")
         self._keep_outline(record, np.logical_or.reduce(list(classes.values())))
-        return replace(score, dice=fmean(figures))
+        return replace(
+            score, dice=fmean(figures), label_read_as=label.reading(classes) if label else "a folder for each class"
+        )
 
     def _by_class(
         self, score: Score, record: Record, truths: dict[str, np.ndarray], mask: np.ndarray, ignored: np.ndarray | None

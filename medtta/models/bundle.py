@@ -18,10 +18,10 @@ from torch import nn
 from medtta.errors import MedttaError, one_line
 from medtta.models.config import Config, Unresolved, components, kind_of
 from medtta.models.preprocessing import Step
-from medtta.models.programs import is_program, load_program
+from medtta.models.programs import hash_of_external_weights, is_program, load_program
 from medtta.models.readers import conventions_of
 from medtta.models.trust import NeedsTrust, harmless, is_loader
-from medtta.models.weights import load_weights
+from medtta.models.weights import Weights, load_weights
 from medtta.networks.itta import LearnedLoss
 
 _PROGRAMS = ("model.ts", "model.onnx")
@@ -45,13 +45,18 @@ class Bundle:
     files: dict[str, Path] = field(default_factory=dict)
     """What else such a bundle needs, by its place there."""
     note: str = ""
+    external: str = ""
+    """A hash of the further files that hold an ONNX model's weights."""
 
 
 def config_file_of(folder: Path) -> Path | None:
     return _first_file(folder / "configs", "inference.json", "inference.yaml", "inference.yml")
 
 
-def read_bundle(folder: Path, trusted: bool, weights: Path | None = None, chosen: str | None = None) -> Bundle:
+def read_bundle(
+    folder: Path, trusted: bool, weights: Path | None = None, chosen: str | None = None, preprocessing: Any = None
+) -> Bundle:
+    """`preprocessing` takes the place of the bundle's own."""
     if (config_file := config_file_of(folder)) is None:
         found = _first_file(folder, *(f"{place}{name}" for place in ("", "models/") for name in _WEIGHTS))
         step = f"; to run {found.name} alone, give that file" if found else ""
@@ -59,7 +64,9 @@ def read_bundle(folder: Path, trusted: bool, weights: Path | None = None, chosen
     with naming(folder):
         metadata_file = folder / "configs" / "metadata.json"
         metadata = json.loads(metadata_file.read_bytes()) if metadata_file.exists() else {}
-        written = ConfigParser.load_config_file(config_file)
+        written = ConfigParser.load_config_file(config_file) | (
+            {"preprocessing": preprocessing} if preprocessing else {}
+        )
     files = {path.relative_to(folder).as_posix(): path for pattern in _CARRIED for path in folder.glob(pattern)}
     bundle = build_bundle(written, metadata, folder, trusted, weights, chosen)
     with naming(folder):
@@ -71,19 +78,21 @@ def build_bundle(
     metadata: dict[str, Any],
     folder: Path,
     trusted: bool,
-    weights: Path | None,
+    weights: Path | Weights | None,
     chosen: str | None,
 ) -> Bundle:
     """`chosen` names one of the sets of weights in a checkpoint."""
-    with naming(weights or folder):
+    with naming(weights if isinstance(weights, Path) else folder):
         content = copy.deepcopy({"_meta_": metadata} | written | {"bundle_root": str(folder)})
         _leave_devices_to_medtta(content)
         config, key = Config(content), "network_def" if "network_def" in content else "network"
         if "preprocessing" not in content:
             raise MedttaError(f"the bundle {folder} defines no preprocessing")
         weights, wrappers = (weights, []) if weights else _checkpoint(folder, config, has_network=key in content)
-        if is_program(weights):
+        external = ""
+        if isinstance(weights, Path) and is_program(weights):
             (network, definition), note = load_program(weights, trusted), ""
+            external = hash_of_external_weights(weights)
         elif key in content:
             network = _build(key, config, trusted)
             note = load_weights(network, weights, wrappers, chosen)
@@ -97,7 +106,23 @@ def build_bundle(
         windows = None if is_simple else _build(inferer, config, trusted)
         sigmoid = any(_applies_sigmoid(step) for step in components(config.resolved(postprocessing)))
         names = _channel_names(metadata)
-        return Bundle(network, preprocessing, windows, None, sigmoid, names, definition, written, metadata, note=note)
+        return Bundle(
+            network,
+            preprocessing,
+            windows,
+            None,
+            sigmoid,
+            names,
+            definition,
+            written,
+            metadata,
+            note=note,
+            external=external,
+        )
+
+
+def build_preprocessing(described: dict[str, Any]) -> Step:
+    return _build("preprocessing", Config({"preprocessing": described}), trusted=False)
 
 
 def describe_channels(names: Sequence[str]) -> dict[str, Any]:

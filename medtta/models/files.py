@@ -31,6 +31,10 @@ _NORMALISATIONS: dict[str, list[dict[str, Any]]] = {
 _EXAMPLE_NETWORK = "network: {_target_: UNet, spatial_dims: 2, ...}, "
 
 
+class Undescribed(MedttaError):
+    """A file needs settings that were not given."""
+
+
 def read_model_file(path: Path, settings: ModelSettings, trusted: bool) -> Bundle:
     """A file in a bundle's models/ takes that bundle's configuration, unless the settings describe it."""
     needs_network = not is_program(path)
@@ -44,12 +48,16 @@ def read_model_file(path: Path, settings: ModelSettings, trusted: bool) -> Bundl
             settings = ModelSettings.load(settings, size=OnnxNetwork(path).fixed_size)
     needed = [*["network"] * needs_network, "size", "normalisation"]
     if missing := [f"model.{name}" for name in needed if not getattr(settings, name)]:
-        raise MedttaError(
+        raise Undescribed(
             f"{path.name} doesn't say how it is run, so it needs the settings {', '.join(missing)}. Put a line such as "
-            f"`model: {{{_EXAMPLE_NETWORK * needs_network}size: 256, normalisation: min_max}}` in a file for --config"
+            f"`model: {{{_EXAMPLE_NETWORK * needs_network}size: 256, normalisation: min_max}}` in a file for --config. "
+            "`medtta check` finds all but the network"
         )
 
-    config: dict[str, Any] = {"preprocessing": _preprocessing(settings), "inferer": {"_target_": "SimpleInferer"}}
+    config: dict[str, Any] = {
+        "preprocessing": described_preprocessing(settings),
+        "inferer": {"_target_": "SimpleInferer"},
+    }
     network = dict(settings.network or {}) if needs_network else {}
     file, _, name = str(network.get("_target_", "")).rpartition(":")
     built = network | {"_target_": f"{_import(Path(file), trusted)}.{name}"} if file else network
@@ -67,7 +75,7 @@ def read_model_file(path: Path, settings: ModelSettings, trusted: bool) -> Bundl
     return replace(bundle, config=exported, files={"scripts/network.py": Path(file).resolve()})
 
 
-def _preprocessing(settings: ModelSettings) -> dict[str, Any]:
+def described_preprocessing(settings: ModelSettings) -> dict[str, Any]:
     if isinstance(given := settings.normalisation, MeanAndDeviation):
         normalise = {"_target_": "NormalizeIntensityd", "subtrahend": list(given.mean), "divisor": list(given.std)}
         scaling: list[dict[str, Any]] = [_UNIT, normalise | {"channel_wise": True}]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from medtta.networks.nnunet import NnUNet
+
 
 def per_image_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     """Instance normalisation. On a CPU, PyTorch's own spends most of its time leaving the channels-last layout."""
@@ -24,6 +26,14 @@ class _InstanceNorm(nn.InstanceNorm2d):
 def private_copy(network: nn.Module) -> nn.Module:
     """With gradients on, a ScriptModule's copy would stay tied to the original's weights."""
     return copy.deepcopy(network)
+
+
+def copy_to_train[Network: nn.Module](network: Network) -> Network:
+    """Of an ensemble, only the member that learns."""
+    network = copy.deepcopy(network)
+    for module in [it for it in network.modules() if isinstance(it, NnUNet)]:
+        module.keep_what_learns()
+    return network
 
 
 def frozen_copy(network: nn.Module) -> nn.Module:

@@ -15,9 +15,10 @@ from medtta.imaging.geometry import take_from
 from medtta.imaging.phantoms import chest
 from medtta.models.bundle import Bundle, describe_channels, read_bundle
 from medtta.models.channels import Trial, output_classes
-from medtta.models.files import read_model_file
+from medtta.models.files import described_preprocessing, read_model_file
 from medtta.models.frozen import private_copy
 from medtta.models.identity import hashed_classes, model_hash
+from medtta.models.nnunet import read_nnunet, results_folder_in
 from medtta.models.outputs import OutputClasses
 from medtta.models.preprocessing import PROBE_SHAPE, PROBE_SPACING, Preprocessing, Step
 from medtta.models.programs import limits_of
@@ -29,7 +30,6 @@ from medtta.settings import ModelSettings
 WEIGHTS = Path(__file__).parents[1] / "weights"
 SHIPPED = {"default": "lungs", "anatomy": "anatomy"}
 """Each shipped model is a readout of the same weights."""
-USUAL_RANGES = ((0.0, 255.0), (0.0, 1.0), (0.0, 4095.0), (0.0, 65535.0))
 
 ModelSource = str | Path | nn.Module | None
 
@@ -47,6 +47,8 @@ class Model:
     source: str | None
     """What loads it again; None for a module."""
     bundle: Bundle
+    earlier_hash: str = ""
+    """As format 2 had it, which left out an ONNX model's external weights."""
 
     @property
     def structures(self) -> tuple[Structure, ...]:
@@ -62,16 +64,16 @@ def load_model(
 ) -> Model:
     """Load a shipped model, a bundle's folder, a file that `settings` describe, or a module and its `preprocessing`."""
     settings = settings or ModelSettings()
-    source, bundle = _as_bundle(model, preprocessing, settings, trust_model)
+    source, bundle = as_bundle(model, preprocessing, settings, trust_model)
     network = bundle.network.cpu()
     if bundle.learned_loss is not None:
         network.learned_loss = bundle.learned_loss
 
-    steps, upright, example = _try_on_phantom(bundle, settings)
+    steps, upright, example = try_on_phantom(bundle, settings)
     classes = output_classes(upright, settings, partial(_phantoms, steps), bundle.sigmoid, bundle.channel_names)
     if steps.affine == "unknown" and "Orientation" in steps.kinds:
         # Whether MONAI gives such a loader an affine depends on the files that the model was trained on.
-        other = _try_on_phantom(bundle, settings, affine="identity")
+        other = try_on_phantom(bundle, settings, affine="identity")
         if _phantom_dice(other[0], other[1], classes) > _phantom_dice(steps, upright, classes) + 0.05:
             steps, upright, example = other
 
@@ -83,13 +85,21 @@ def load_model(
     if not (bundle.definition or network.state_dict()):  # A frozen ScriptModule shows no weights.
         parts.append(upright.first_output.std().round(decimals=4))
     name = Path(source).name if source else type(model).__name__
-    return Model(name, upright, steps, classes, example, model_hash(network, parts), source in SHIPPED, source, bundle)
+    earlier = model_hash(network, parts)
+    whole = model_hash(network, [*parts, bundle.external]) if bundle.external else earlier
+    return Model(name, upright, steps, classes, example, whole, source in SHIPPED, source, bundle, earlier)
+
+
+def channel_names(model: Model) -> list[str]:
+    """Of each output, as `model.classes` would give them."""
+    named = {it.channel: it.name for it in model.structures} or dict.fromkeys(model.classes.lungs, "lung")
+    return [named.get(it, "background") for it in range(model.network.first_output.shape[1])]
 
 
 def model_notes(model: Model) -> list[str]:
     """What a run should say of its model."""
     notes = model.bundle.note, _output_note(model.network), limits_of(model.network.network)
-    return [*filter(None, notes), *_value_range_notes(model)]
+    return [*filter(None, notes)]
 
 
 def _output_note(network: Upright) -> str:
@@ -101,22 +111,7 @@ def _output_note(network: Upright) -> str:
     )
 
 
-def _value_range_notes(model: Model) -> list[str]:
-    """Says so if the model finds no lungs in phantoms, and does find them under another `model.value_range`."""
-    steps, fit = model.preprocessing, partial(_phantom_dice, network=model.network, classes=model.classes)
-    if model.is_shipped or not model.classes.has_lungs or fit(steps) > 0.6:
-        return []
-    fits = {other: fit(steps.with_value_range(other)) for other in USUAL_RANGES if other != steps.value_range}
-    if fits[best := max(fits, key=fits.__getitem__)] < 0.8:
-        return []
-    (black, white), (best_black, best_white) = steps.value_range, best
-    return [
-        f"The model finds no lungs in grey values from {black:g} to {white:g}, because it expects another value range. "
-        f"Set model.value_range to [{best_black:g}, {best_white:g}]."
-    ]
-
-
-def _as_bundle(
+def as_bundle(
     model: ModelSource, preprocessing: Step | None, settings: ModelSettings, trusted: bool
 ) -> tuple[str | None, Bundle]:
     if isinstance(model, nn.Module):
@@ -127,17 +122,24 @@ def _as_bundle(
         raise MedttaError("`preprocessing` goes with a module; a bundle brings its own, and a file has its settings")
     if (name := str(model or "default")) not in SHIPPED and not Path(name).exists():
         raise MedttaError(
-            f"the model {model} does not exist; give a bundle's folder, a state dict, TorchScript, ONNX, or one of: "
-            f"{', '.join(SHIPPED)}"
+            f"the model {model} does not exist; give a bundle's or an nnU-Net's folder, a state dict, TorchScript, "
+            f"ONNX, or one of: {', '.join(SHIPPED)}"
         )
-    if name not in SHIPPED and (path := Path(name).absolute()).is_file():
+    path = Path(name).absolute()
+    nnunet = None if name in SHIPPED or settings.network else results_folder_in(path)
+    if name not in SHIPPED and path.is_file() and not nnunet:
         return str(path), read_model_file(path, settings, trusted)
-    if settings.network or settings.size or settings.normalisation or settings.equalisation:
+    is_described = settings.size and settings.normalisation and name not in SHIPPED
+    if settings.network or (not is_described and (settings.size or settings.normalisation or settings.equalisation)):
         raise MedttaError(
-            f"model.network, size, normalisation and equalisation describe a single file, but {name} is a bundle"
+            f"{name} is a bundle, which has its own network and preprocessing; "
+            "to replace the preprocessing of your own, set both model.size and model.normalisation"
         )
+    steps = described_preprocessing(settings) if is_described else None
+    if nnunet:
+        return str(path.resolve()), read_nnunet(path, nnunet, settings, steps)
     if name not in SHIPPED:
-        return str(Path(name).resolve()), read_bundle(Path(name).resolve(), trusted, chosen=settings.weights)
+        return str(path.resolve()), read_bundle(path.resolve(), trusted, None, settings.weights, steps)
     bundle, readout = copy.deepcopy(_shipped_bundle()), SHIPPED[name]
     bundle.network.readout = bundle.config["network_def"]["readout"] = readout  # type: ignore[assignment]
     metadata = bundle.metadata | describe_channels(READOUTS[readout])
@@ -151,7 +153,7 @@ def _shipped_bundle() -> Bundle:
         return read_bundle(WEIGHTS / "default", trusted=False)
 
 
-def _try_on_phantom(
+def try_on_phantom(
     bundle: Bundle, settings: ModelSettings, affine: str | None = None
 ) -> tuple[Preprocessing, Upright, Tensor]:
     """Fail now rather than on every file. A model trained on RGB files needs the grey channel three times."""

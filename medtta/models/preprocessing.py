@@ -18,6 +18,7 @@ from medtta.io.grid import Spacing
 from medtta.models.outputs import plain
 from medtta.models.readers import conventions_of
 from medtta.transforms.load import LoadRadiograph, LoadRadiographd, loader_affine
+from medtta.transforms.nnunet import ResampleToPland
 
 Step = Callable[[Any], Any]
 
@@ -96,6 +97,8 @@ class Preprocessing:
 
     def _min_side(self) -> int | None:
         """Shrinking while decoding is safe only if the first step that counts pixels is a resize."""
+        if planned := next((step for step in self.steps if isinstance(step, ResampleToPland)), None):
+            return planned.min_side
         first = next((step for step in self.steps if _kind(step) not in _SCALE_FREE), None)
         if _kind(first) != "Resize":
             return None

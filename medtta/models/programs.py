@@ -3,6 +3,7 @@
 import hashlib
 import warnings
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ _INPUT_TYPES = {"tensor(float16)": torch.half, "tensor(double)": torch.double, "
 class OnnxNetwork(nn.Module):
     """Runs on the CPU, one picture at a time, which fills the batch where the file fixes that."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | bytes) -> None:
         super().__init__()
         try:
             import onnxruntime
@@ -29,7 +30,7 @@ class OnnxNetwork(nn.Module):
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         if len(inputs := self.session.get_inputs()) != 1 or len(inputs[0].shape) not in (3, 4):
-            raise MedttaError(f"{path} must take one input, of shape (N, C, H, W), (N, H, W, C) or (N, H, W)")
+            raise MedttaError("an ONNX model must take one input, of shape (N, C, H, W), (N, H, W, C) or (N, H, W)")
         self.input, self.dtype = inputs[0].name, _INPUT_TYPES.get(inputs[0].type, torch.float)
         batch, *sides = (it if isinstance(it, int) and it > 0 else None for it in inputs[0].shape)
         self.batch, self.has_channels = batch or 1, len(sides) == 3
@@ -77,6 +78,22 @@ def load_program(path: Path, trusted: bool) -> tuple[nn.Module, str]:
         raise MedttaError(f"{path} is TorchScript, which is code; add --trust-model if you trust it")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return torch.jit.load(path, "cpu"), digest
+
+
+def hash_of_external_weights(path: Path) -> str:
+    """Of the files that an ONNX model names, but for the one that `load_program` has hashed."""
+    if path.suffix.lower() != ".onnx" or not find_spec("onnx"):
+        return ""
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False).graph
+    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+    names = {it.value for tensor in tensors for it in tensor.external_data if it.key == "location"}
+    digests = []
+    for name in sorted(names - {f"{path.name}.data"}):
+        with (path.parent / name).open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return "".join(digests)
 
 
 def limits_of(network: nn.Module) -> str:

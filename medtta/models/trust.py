@@ -10,11 +10,13 @@ from monai.networks import nets
 from medtta.errors import MedttaError
 from medtta.models.config import Unresolved, kind_of
 from medtta.networks.dino import DinoSegmenter
+from medtta.networks.nnunet import EvenWindows, NnUNet
 from medtta.networks.reference import ReferenceNetwork
 from medtta.networks.tig_unet import TIGUNetPlusPlus
 from medtta.transforms.clahe import Clahe, Clahed
 from medtta.transforms.guide import AddThresholdGuide, AddThresholdGuided
 from medtta.transforms.load import LoadRadiograph, LoadRadiographd
+from medtta.transforms.nnunet import NormalizeExposedd, ResampleToPland
 
 # None of these imports by name, calls what its configuration names, or touches a file or the network.
 _NETWORKS = """
@@ -37,6 +39,10 @@ _OURS = (
     Clahed,
     LoadRadiograph,
     LoadRadiographd,
+    NormalizeExposedd,
+    ResampleToPland,
+    EvenWindows,
+    NnUNet,
     DinoSegmenter,
     ReferenceNetwork,
     TIGUNetPlusPlus,

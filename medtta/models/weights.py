@@ -26,15 +26,21 @@ _TRAINERS_OWN = re.compile(r"[^.]*(loss|criterion|metric|(?<![a-z])ema(?![a-z]))
 _DEEPEST = 4
 
 
-def load_weights(network: nn.Module, path: Path, places: Sequence[str] = (), chosen: str | None = None) -> str:
+def load_weights(
+    network: nn.Module, path: Path | Weights, places: Sequence[str] = (), chosen: str | None = None
+) -> str:
     """Loads strictly. Returns a note if the file holds several different sets of weights.
 
     Args:
+        path: a checkpoint, or the weights themselves.
         places: keys that the weights may lie under, to prefer to the usual ones.
         chosen: the set to take.
     """
+    if isinstance(path, dict):
+        network.load_state_dict(path, strict=True)
+        return ""
     expected = network.state_dict()
-    sets = dict(_sets_like(expected, _read(path)))
+    sets = dict(_sets_like(expected, read_checkpoint(path)))
     if not sets:
         raise MedttaError(
             f"{path} holds more than tensors, or none that fit the network; save the network's state_dict alone"
@@ -72,7 +78,7 @@ class _Dictionary:
         return OrderedDict()
 
 
-def _read(path: Path) -> Any:
+def read_checkpoint(path: Path) -> Any:
     """PyTorch's reader of tensors alone, with a stand-in that does nothing for whatever else the file names."""
     if path.suffix == ".safetensors":
         return safetensors.torch.load_file(path)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 USUAL_MIN_SIDE = 384
 """What a model of 256 px asks for. For any other, the early decoding goes unused."""
 EARLY_SCANNERS, EARLY_FILES = 3, 24
+CHECKED_FILMS = 4
 
 
 def adapt(
@@ -73,6 +74,8 @@ def adapt(
         def loaded() -> tuple[Maker, Callable[[Job], AbstractContextManager[Executor]]]:
             """PyTorch and MONAI take seconds to load, and decoding goes on meanwhile."""
             from medtta.anatomy.reference import load_reference
+            from medtta.checking.films import sampled_films
+            from medtta.checking.plain_faults import stop_at_plain_faults
             from medtta.devices import choose_device
             from medtta.models.loading import SHIPPED, load_model
             from medtta.pipeline import cluster
@@ -87,6 +90,8 @@ def adapt(
                 load_model, source, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model
             )
             own, reference = load(), load_reference(settings.reference, trust_model)
+            films = partial(sampled_films, survey.root, survey.entries, settings, reference, CHECKED_FILMS)
+            stop_at_plain_faults(own, settings.model, reference, films)
             client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
             decoders.stop_working_ahead()
 

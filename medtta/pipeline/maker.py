@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from medtta.models.loading import Model
 
 
+_PARTS = ("models/*", "configs/*", "*.json", "fold_*/*.pth", "*__2d/fold_*/*.pth", "*.pth")
+"""Of a bundle or an nnU-Net."""
+
+
 @dataclass(frozen=True)
 class Maker:
     hash: str
@@ -69,12 +73,15 @@ class Maker:
 
 
 def stamp_of(model: object, settings: Settings) -> str:
-    """Changes with the files of the model and the reference, and with how they are read. Empty for a module."""
-    if not isinstance(model, str | Path | None):
+    """Changes with the files of the model and the reference, and with how they are read.
+
+    Empty for a module, and for an ONNX file, whose weights may lie in any other.
+    """
+    if not isinstance(model, str | Path | None) or str(model).lower().endswith(".onnx"):
         return ""
     paths = [Path(it).absolute() for it in (model, settings.reference) if it]
     files = [
-        file for path in paths for file in (path, *path.glob("models/*"), *path.glob("configs/*")) if file.exists()
+        file for path in paths for file in (path, *(it for part in _PARTS for it in path.glob(part))) if file.exists()
     ]
     times = [(str(it), it.stat().st_ctime_ns, it.stat().st_mtime_ns) for it in sorted(files)]
     return digest(repr((__version__, str(model), times, settings.model)))

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from medtta.anatomy.reference import load_reference
+from medtta.checking.plain_faults import stop_at_plain_faults
 from medtta.errors import MedttaError
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
@@ -107,6 +108,7 @@ def serve(
     check_apart([out, saved.path, *filter(None, [watched])], "--out, --state and --watch")
     loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
     reference, stop = load_reference(settings.reference, trust_model), stop or threading.Event()
+    stop_at_plain_faults(loaded, settings.model, reference)
 
     with ExitStack() as held, quiet_pydicom(), one_thread_an_operation():
         index = open_folders(held, out, maker := Maker.of(loaded, reference), settings, saved)

@@ -130,6 +130,7 @@ class ModelSettings(Section):
     activation: Literal["sigmoid", "softmax"] | None = None
     lung_channels: tuple[NonNegativeInt, ...] = ()
     findings: Names | None = None
+    check: bool = True
 
     @field_validator("network")
     @classmethod
@@ -217,4 +218,6 @@ class Settings(Section):
 
     def affecting_results(self) -> dict[str, Any]:
         unused = {"auto", "input", "adabn", "tent", "sar", "itta"} - {self.method}
-        return self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", "service", *unused})
+        values = self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", "service", *unused})
+        del values["model"]["check"]
+        return values

@@ -6,7 +6,7 @@ import numpy as np
 
 from medtta.errors import MedttaError
 from medtta.io import masks
-from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_mask, read_region
+from medtta.io.labels.reading import LabelFile, Subject, better_flip, read_label, read_mask
 from medtta.io.text import now
 from medtta.store.index import Index
 from medtta.store.layout import PNG, folder_of
@@ -38,9 +38,10 @@ def read_correction(index: Index, record: Record, path: Path) -> np.ndarray:
         raise MedttaError("the run has lost this radiograph's mask; `medtta adapt` makes it again")
     like = read_mask(of_its_size)
     subject = Subject(like.shape, record.grid, record.result.sop_uid)
+    label = read_label([LabelFile(path)], subject)
     if not has_lungs(index):
-        return read_region([path], subject)
-    if misplaced := better_flip(lungs := read_lungs([path], subject), like):
+        return label.region
+    if misplaced := better_flip(lungs := label.lungs(), like):
         raise MedttaError(f"it seems to lie the wrong way round: against the model's, {misplaced}")
     return lungs
 

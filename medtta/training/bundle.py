@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-import monai
-import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
 from medtta.store.own_files import Ledger
 from medtta.training.recipe import Recipe
+from medtta.training.runnable import LICENSE, metadata_of, runnable
+from medtta.training.saving import as_checkpoint
 
 
 def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recipe: Recipe, channels: int) -> None:
@@ -24,24 +24,17 @@ def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recip
     ]
     names = ["background", *recipe.classes][-channels:]
     activation = {"_target_": "Activationsd", "keys": "pred", "softmax" if "background" in names else "sigmoid": True}
-    inference = {
+    inference: dict[str, Any] = {
         "network_def": recipe.network,
         "preprocessing": {"_target_": "Compose", "transforms": [step | {"keys": "image"} for step in steps]},
         "inferer": {"_target_": "SimpleInferer"},
         "postprocessing": {"_target_": "Compose", "transforms": [activation]},
     }
-    metadata = {
-        "version": "1.0.0",
-        "monai_version": monai.__version__,
-        "pytorch_version": torch.__version__,
-        "numpy_version": np.__version__,
-        "task": "Lung segmentation on frontal chest radiographs",
-        "description": "Trained by `medtta train`; rows are the first spatial axis",
-        "network_data_format": {
-            "inputs": {"image": _tensor("magnitude", ["image", "guide"][: 1 + recipe.guide], size)},
-            "outputs": {"pred": _tensor("segmentation", names, size)},
-        },
-    }
+    sigmoid, example = "background" not in names, torch.empty(1, 1 + recipe.guide, *size)
+    metadata = metadata_of({}, inference, example, names, sigmoid)
+    inference = runnable(inference | {"bundle_root": "."}, 0 if sigmoid else None)
+    Ledger(out).write("models/model.pt", as_checkpoint(network))
+    Ledger(out).write("LICENSE", LICENSE)
     for name, module in (("learned_loss", learned), ("model", network)):
         if module is not None:
             tensors = {key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()}
@@ -49,16 +42,3 @@ def write_bundle(out: Path, network: nn.Module, learned: nn.Module | None, recip
     # inference.json goes last: it is what makes the folder a bundle.
     for name, content in (("metadata", metadata), ("inference", inference)):
         Ledger(out).write(f"configs/{name}.json", json.dumps(content, indent=2) + "\n")
-
-
-def _tensor(kind: str, channels: list[str], size: list[int]) -> dict[str, Any]:
-    return {
-        "type": "image",
-        "format": kind,
-        "num_channels": len(channels),
-        "spatial_shape": size,
-        "dtype": "float32",
-        "value_range": [0, 1],
-        "is_patch_data": False,
-        "channel_def": dict(enumerate(channels)),
-    }

@@ -18,7 +18,7 @@ from medtta.imaging.ranges import unit_range
 from medtta.io.inventory import Entry, take_inventory
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.matching import match_labels
-from medtta.io.labels.reading import Subject, better_flip, read_lungs, read_region
+from medtta.io.labels.reading import LabelFile, Subject, better_flip, read_label
 from medtta.io.radiograph import read_radiograph
 from medtta.training.recipe import TrainingSet
 
@@ -68,10 +68,8 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
         try:
             radiograph = read_radiograph(root / entry.file, 2 * side)
             subject = Subject(radiograph.shape, entry.grid, entry.sop_uid)
-            masks = {
-                folder: (read_lungs if folder == lung_folder else read_region)(paths[entry.file], subject)
-                for folder, paths in files.items()
-            }
+            read = {folder: read_label(paths[entry.file], subject) for folder, paths in files.items()}
+            masks = {folder: it.lungs() if folder == lung_folder else it.region for folder, it in read.items()}
             if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels)):
                 raise MedttaError(misplaced)
             own = by_class.read(entry.file, subject) if by_class else {}
@@ -114,7 +112,7 @@ def _misplacement(lungs: np.ndarray, pixels: np.ndarray) -> str:
     return "" if found.refusal else better_flip(lungs, found.mask_of_size(lungs.shape))
 
 
-def _label_files(folder: Path, entries: Sequence[Entry]) -> dict[str, tuple[Path, ...]]:
+def _label_files(folder: Path, entries: Sequence[Entry]) -> dict[str, tuple[LabelFile, ...]]:
     matches = match_labels(folder, {entry.file: entry.sop_uid for entry in entries})
     if lacking := [entry.file for entry in entries if entry.file not in matches.labels]:
         why = (matches.missing | matches.ambiguous).get(lacking[0], "no label matches")

@@ -20,7 +20,6 @@ from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom, read_entry
 from medtta.io.sources import size_and_time
 from medtta.io.text import digest
-from medtta.models.config import components
 from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
 from medtta.pipeline.job import Job
@@ -31,6 +30,7 @@ from medtta.store.folders import claim_folder
 from medtta.store.opening import open_index
 from medtta.store.results import Result, Run
 from medtta.store.scanner_states import tensors_of
+from medtta.training.runnable import needs_medtta
 from medtta.training.saving import MARKER, as_onnx, plain_config, save_bundle
 from medtta.training.tuning import check_can_be_saved, tuned
 
@@ -204,5 +204,5 @@ def _expected_dice(
 
 
 def _notes(model: Model) -> list[str]:
-    uses_ours = any(str(step["_target_"]).startswith("medtta.") for step in components(plain_config(model)))
-    return ["This model's network or preprocessing is medtta's own, so the bundle needs medtta installed."] * uses_ours
+    note = "This model's network or preprocessing is medtta's own, so the bundle needs medtta installed."
+    return [note] * needs_medtta(plain_config(model))

@@ -150,7 +150,8 @@ def _example(
         on_input = take_from(SURE * (2 * share - 1), case.placement, case.image.shape[-2:])
         return F.interpolate(on_input, image.shape[-2:]).to(image.device)
 
-    lungs = classes.read_lungs(entry.file, subject) if classes.has_lungs else None
+    label = classes.label(entry.file, subject)
+    lungs = classes.lungs_in(entry.file, label) if label and classes.has_lungs else None
     if lungs is not None and not case.findings.refusal:
         upright = case.correction.turn.apply(lungs)
         if misplaced := better_flip(upright, case.findings.mask_of_size(upright.shape)):
@@ -158,7 +159,7 @@ def _example(
     with torch.no_grad():
         logits = model.network(image)
     logits = logits if model.classes.is_sigmoid(logits) else logits.log_softmax(1).clamp_min(-SURE / 2)
-    masks = classes.read(entry.file, subject) if model.structures else {}
+    masks = classes.read(entry.file, subject, label) if model.structures else {}
     if len(model.structures) > 1 and not classes.own_files:  # A label of the lungs alone says nothing of a finding.
         masks = {name: mask for name, mask in masks.items() if mask.any()}
     for structure in (it for it in model.structures if it.name in masks):

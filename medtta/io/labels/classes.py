@@ -9,7 +9,7 @@ from medtta.anatomy.names import kind_of, names_lung
 from medtta.errors import Unreadable
 from medtta.imaging.dice import dice
 from medtta.io.labels.matching import Matches, match_labels
-from medtta.io.labels.reading import Subject, read_lungs, read_region, read_segments
+from medtta.io.labels.reading import Label, Subject, read_label
 from medtta.io.labels.values import Segment, choose_lungs
 from medtta.io.names import SIDE_WORD, words
 
@@ -44,33 +44,41 @@ class ClassLabels:
         """Each radiograph's label of all classes, or of the lungs."""
         self.files = {*self.shared.labels, *(file for paths in self.own_files.values() for file in paths)}
 
-    def read(self, file: str, subject: Subject) -> dict[str, np.ndarray]:
-        """The classes that this radiograph has labels for. A finding that a label of all classes lacks is empty."""
-        found = {name: read_region(paths[file], subject) for name, paths in self.own_files.items() if file in paths}
-        return self._from_one(self.shared.labels[file], subject) if file in self.shared.labels and not found else found
+    def label(self, file: str, subject: Subject) -> Label | None:
+        """The radiograph's label of all classes, or of the lungs."""
+        return read_label(self.shared.labels[file], subject) if file in self.shared.labels else None
 
-    def read_lungs(self, file: str, subject: Subject) -> np.ndarray:
+    def read(self, file: str, subject: Subject, label: Label | None = None) -> dict[str, np.ndarray]:
+        """The classes that this radiograph has labels for. A finding that a label of all classes lacks is empty."""
+        if found := {name: read_label(it[file], subject).region for name, it in self.own_files.items() if file in it}:
+            return found
+        return self._from_one(file, label) if (label := label or self.label(file, subject)) else {}
+
+    def lungs_in(self, file: str, label: Label) -> np.ndarray:
         """By their names and shapes; or where those don't tell, by their numbers."""
         try:
-            return read_lungs(self.shared.labels[file], subject)
+            return label.lungs()
         except Unreadable:
-            found = self._from_one(self.shared.labels[file], subject) if len(self.names) > len(self.lungs) else {}
+            found = self._from_one(file, label) if len(self.names) > len(self.lungs) else {}
             if sum(it.any() for it in found.values()) < 2 or not found.keys() >= set(self.lungs):
                 raise
         return np.logical_or.reduce([found[name] for name in self.lungs])
 
-    def _from_one(self, paths: Sequence[Path], subject: Subject) -> dict[str, np.ndarray]:
-        segments = read_segments(paths, subject)
+    def _from_one(self, file: str, label: Label) -> dict[str, np.ndarray]:
+        segments, paths = label.segments, [it.path for it in self.shared.labels[file]]
         if len(paths) > 1 and len(paths) == len(segments):  # A file for each lung
             segments = [
                 (f"{path.parent.name} {path.name} lung", it[1]) for path, it in zip(paths, segments, strict=True)
             ]
-        named = {name: mask for label, mask in segments for name in self.names if _is_named(label, name, False)}
+        parts = {name: [mask for called, mask in segments if _is_named(called, name, False)] for name in self.names}
+        named = {name: np.logical_or.reduce(masks) for name, masks in parts.items() if masks}
         found = named or self._numbered(segments)
-        return dict.fromkeys(self.findings, np.zeros(subject.shape, bool)) | found if found else {}
+        return dict.fromkeys(self.findings, np.zeros_like(segments[0][1])) | found if found else {}
 
     def _numbered(self, segments: list[Segment]) -> dict[str, np.ndarray]:
         numbers = {str(number): name for number, name in enumerate(self.names, 1)}
+        if any(kind_of(label) != "unknown" for label, _ in segments):  # It names other classes than the model's.
+            return {}
         if len(segments) == len(self.names):
             numbered = {name: mask for name, (_, mask) in zip(self.names, segments, strict=True)}
         elif all(label in numbers for label, _ in segments):
@@ -94,9 +102,9 @@ def _may_be_lungs(mask: np.ndarray, segments: list[Segment]) -> bool:
 
 
 def _is_named(label: str, name: str, exactly: bool = True) -> bool:
-    """`RightLung` and `lung_right` are both the right lung. A segment's label may say more, but no other side."""
+    """`RightLung` and `lung_right` are both the right lung. A segment's label may say more: `lung` has two sides."""
     given, wanted = ({word.removesuffix("s") for word in words(it)} - {"mask", "label"} for it in (label, name))
     if exactly or not wanted:
         return given == wanted or (wanted == given | {"lung"} and any(map(SIDE_WORD.fullmatch, given)))
     is_other_kind = kind_of(name) == "lung" and not names_lung(label)
-    return wanted <= given and not is_other_kind and not any(map(SIDE_WORD.fullmatch, given - wanted))
+    return wanted <= given and not is_other_kind

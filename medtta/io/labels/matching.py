@@ -3,12 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
-from medtta.errors import MedttaError
+from medtta.errors import MedttaError, Unreadable
 from medtta.io.formats import file_format
 from medtta.io.inventory import quiet_pydicom
+from medtta.io.labels import exports
+from medtta.io.labels.drawings import Drawing
+from medtta.io.labels.legend import FILE as LEGEND
+from medtta.io.labels.legend import Legend
+from medtta.io.labels.reading import LabelFile
 from medtta.io.labels.seg import source_uids
 from medtta.io.names import (
     IMAGE_WORD,
@@ -28,14 +33,17 @@ _FILE_SUFFIX = re.compile(
 _TAG = f"({LABEL_WORD.pattern}|{IMAGE_WORD.pattern}|{SIDE_WORD.pattern}|{OTHER_ORGAN.pattern})+"
 _NAME_TAG = re.compile(rf"([-_ .]({_TAG}))+$|_0000$|^(({_TAG})[-_ ])+(?=.)")
 """Such as `_mask`, `_left_lung`, or nnU-Net's channel number."""
-_UNREAD_FORMATS = {".csv": "a table", ".json": "JSON", ".xml": "XML", ".npy": "NumPy's", ".npz": "NumPy's"}
+_VOC_FOLDERS = {"SegmentationClass": "masks", "JPEGImages": "images"}
+_VOC_EXTRAS = {"SegmentationObject", "ImageSets", LEGEND}
+"""Pascal VOC's layout, which CVAT's masks have too."""
+_UNREAD_FORMATS = {".npy": "NumPy's", ".npz": "NumPy's"}
 
 
 @dataclass
 class Matches:
     """By the radiograph's relative path."""
 
-    labels: dict[str, tuple[Path, ...]] = field(default_factory=dict)
+    labels: dict[str, tuple[LabelFile, ...]] = field(default_factory=dict)
     """One file, or one for each lung."""
     ambiguous: dict[str, str] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
@@ -59,7 +67,7 @@ class _Name:
 
     @classmethod
     def of(cls, path: str) -> _Name:
-        *folders, name = path.split("/")
+        *folders, name = [_VOC_FOLDERS.get(it, it) for it in path.split("/")]
         stem = _bare(_bare(name))
         generic = [it for it in folders if is_generic(it) or OTHER_ORGAN.search(it.casefold())]
         tags = words(" ".join([*generic, *(found[0] for found in _NAME_TAG.finditer(stem))]))
@@ -80,14 +88,13 @@ def match_labels(
         any_organ: take a label that is named for another organ than the lungs.
         leave_out: folders directly under `folder`.
     """
-    if not folder.is_dir():
-        raise MedttaError(f"the folder {folder} does not exist")
-    paths = [path for path, problem in walk(folder) if not (problem or path.rpartition("/")[2].startswith("."))]
-    paths = [path for path in paths if path.partition("/")[0] not in leave_out]
-    with quiet_pydicom():
-        sources = {path: uids for path in paths if (uids := _sources(folder / path)) is not None}
-    labels, radiographs = _without_radiographs([*map(_Name.of, sources)]), [*map(_Name.of, sop_uids)]
-    matcher = _Matcher(folder, radiographs, labels, sop_uids, sources, any_organ)
+    radiographs = [*map(_Name.of, sop_uids)]
+    found = _Listing(
+        folder, leave_out, {*sop_uids.values(), *(it for name in radiographs for it in (name.stem, name.core))}
+    )
+    files, sources = found.files, found.sources
+    labels = _without_radiographs([_Name.of(it) for it in files if not files[it].drawing], found.drawn) + found.drawn
+    matcher = _Matcher(files, radiographs, labels, sop_uids, sources, any_organ)
 
     matcher.match(lambda it: it.path.casefold(), lambda it: [_bare(it.path)])
     matcher.match(lambda it: _bare(it.path), lambda it: [_bare(it.path)])
@@ -97,14 +104,70 @@ def match_labels(
         matcher.match(part, lambda it, part=part: [part(it)], folders_must_agree=True)
 
     unlisted = matcher.used | (sources.keys() - {label.path for label in labels})
-    matcher.matches.unused = {path: _why_unused(path) for path in paths if path not in unlisted}
+    matcher.matches.unused = {path: _why_unused(path) for path in found.paths if path not in unlisted} | found.unused
     return matcher.matches
+
+
+class _Listing:
+    """The labels in a folder, or in one tool's export. Of an export, only pictures with a `wanted` name are kept."""
+
+    def __init__(self, place: Path, leave_out: Collection[str], wanted: Collection[str]) -> None:
+        if not (place.is_dir() or (place.is_file() and place.suffix.lower() in exports.SUFFIXES)):
+            raise MedttaError(
+                f"{place} is neither a folder nor a labelling tool's export"
+                if place.exists()
+                else f"the folder {place} does not exist"
+            )
+        self.folder, self.wanted = place if place.is_dir() else place.parent, wanted
+        every = [path for path, problem in walk(place) if not problem] if place.is_dir() else [place.name]
+        every = [it for it in every if not (it.rpartition("/")[2].startswith(".") or it.partition("/")[0] in leave_out)]
+        self._legends = {
+            str(PurePosixPath(it).parent): Legend.read(self.folder / it)
+            for it in every
+            if PurePosixPath(it).name == LEGEND
+        }
+        self.paths, self.files, self.sources = list[str](), dict[str, LabelFile](), dict[str, list[str]]()
+        self.drawn, self.unused = list[_Name](), dict[str, str]()
+        with quiet_pydicom():
+            for path in (it for it in every if _VOC_EXTRAS.isdisjoint(it.split("/"))):
+                (self._add_export if PurePosixPath(path).suffix.lower() in exports.SUFFIXES else self._add_file)(path)
+
+    def _add_file(self, path: str) -> None:
+        self.paths.append(path)
+        if (uids := _sources(self.folder / path)) is not None:
+            self.files[path], self.sources[path] = self._file(path), uids
+
+    def _add_export(self, path: str) -> None:
+        drawings, others = dict[_Name, Drawing](), set[str]()
+        try:
+            for picture, drawing in exports.drawings_in(self.folder / path):
+                name = _Name.of(str(PurePosixPath(path).parent / picture.replace("\\", "/").lstrip("/")))
+                if name.stem not in self.wanted and name.core not in self.wanted:
+                    others.add(picture)
+                elif (
+                    known := drawings.setdefault(replace(name, path=f"{path} ({picture})", tags=frozenset()), drawing)
+                ) is not drawing:
+                    for called, marks in drawing.classes.items():
+                        known.classes.setdefault(called, []).extend(marks)
+        except Unreadable as error:
+            self.unused[path] = str(error)
+            return
+        if others:
+            self.unused[path] = f"{len(others)} of its pictures, such as {min(others)}, match no radiograph"
+        for name, drawing in drawings.items():
+            self.files[name.path], self.sources[name.path] = self._file(path, drawing), []
+            self.paths.append(name.path)
+            self.drawn.append(name)
+
+    def _file(self, path: str, drawing: Drawing | None = None) -> LabelFile:
+        legends = (self._legends.get(str(it)) for it in PurePosixPath(path).parents)
+        return LabelFile(self.folder / path, next(filter(None, legends), None), drawing)
 
 
 class _Matcher:
     def __init__(
         self,
-        folder: Path,
+        files: Mapping[str, LabelFile],
         radiographs: list[_Name],
         labels: list[_Name],
         sop_uids: Mapping[str, str],
@@ -114,7 +177,7 @@ class _Matcher:
         # An input that holds its own labels lists them as if they were radiographs.
         pictured = {it.core for it in radiographs if not is_named_as_label(it.path)}
         self.radiographs = [it for it in radiographs if not (is_named_as_label(it.path) and it.core in pictured)]
-        self.folder, self.labels, self.sop_uids, self.any_organ = folder, labels, sop_uids, any_organ
+        self.files, self.labels, self.sop_uids, self.any_organ = files, labels, sop_uids, any_organ
         known = set(sop_uids.values())
         self.subjects = {path: known.intersection(uids) for path, uids in sources.items()}
         self.matches, self.used = Matches(), set[str]()
@@ -170,7 +233,7 @@ class _Matcher:
         elif len(chosen) > 1 and (len(chosen), sides) != (2, ["left", "right"]):
             why = f"{names} all match"
         else:
-            self.matches.labels[radiographs[0].path] = tuple(self.folder / label.path for label in chosen)
+            self.matches.labels[radiographs[0].path] = tuple(self.files[label.path] for label in chosen)
             return
         self.matches.ambiguous |= {radiograph.path: why for radiograph in radiographs}
 
@@ -179,9 +242,9 @@ def _shortened(folders: tuple[str, ...]) -> set[tuple[str, ...]]:
     return {part for length in range(len(folders) + 1) for part in (folders[:length], folders[length:])}
 
 
-def _without_radiographs(names: list[_Name]) -> list[_Name]:
-    """Where labels lie beside their radiographs, as `masks/` beside `images/` or `a_mask.png` beside `a.png`."""
-    labelled = {name.core for name in names if name.has(LABEL_WORD)}
+def _without_radiographs(names: list[_Name], drawn: list[_Name]) -> list[_Name]:
+    """Where labels lie beside their radiographs, as `masks/` beside `images/` or `a.json` beside `a.png`."""
+    labelled = {name.core for name in names if name.has(LABEL_WORD)} | {name.core for name in drawn}
     has_images = any(name.has(IMAGE_WORD) and not name.has(LABEL_WORD) and name.core in labelled for name in names)
 
     def is_radiograph(name: _Name) -> bool:

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 from PIL import Image, ImageOps
+from scipy import ndimage
 from skimage.morphology import convex_hull_image
 
 from medtta.anatomy.names import names_lung
@@ -17,6 +18,11 @@ MOST_CLASSES = 16
 SOLID = 0.5
 """A class has at least this share of its pixels away from its edge. A blurred edge's grey levels have none."""
 PAINT_CHROMA = 40
+VOID = "void"
+
+
+class Unclear(Unreadable):
+    """Only the label's author can say what its values mean."""
 
 
 def picture_label(stored: Image.Image) -> np.ndarray:
@@ -63,13 +69,23 @@ def split_classes(values: np.ndarray) -> list[Segment]:
     levels, counts = np.unique(coarse, return_counts=True)
     if len(levels) <= 2 and levels[0] == 0:
         return [(f"{levels[-1]:g}", values != 0)]
+    if _has_void_outline(coarse, levels):
+        return [(VOID if level == levels[-1] else f"{level:g}", values == level) for level in levels if level]
     common = levels[(levels != 0) & (counts > 0.002 * coarse.size)]
-    solid = [level for level in common if _solidity(coarse == level) > SOLID] if len(common) <= MOST_CLASSES else []
+    solid = [level for level in common if solidity(coarse == level) > SOLID] if len(common) <= MOST_CLASSES else []
     peak = float(values.max())
     grey = (coarse > 0.1 * peak) & (coarse < 0.9 * peak) & ~np.isin(coarse, solid)
     if grey.mean() > 0.3:
         raise Unreadable("it is a picture of many greys, such as a radiograph, and no mask")
     is_exact = len(levels) <= MOST_CLASSES and (peak <= MOST_CLASSES or np.isin(levels, [0, *solid]).all())
+    if (
+        not is_exact
+        and peak > MOST_CLASSES
+        and any(1 <= level <= 0.05 * peak for level in solid)
+        and 0 in levels
+        and len(levels) <= MOST_CLASSES
+    ):
+        raise Unclear(f"its values {', '.join(f'{it:g}' for it in levels)} may be classes or a soft edge")
     if is_exact and (values.dtype.kind != "f" or peak > 1):
         return [(f"{level:g}", values == level) for level in levels if level] or [("", values != 0)]
     if len(solid := [level for level in solid if level > 0.1 * peak]) < 2 or min(solid) > 0.9 * peak:
@@ -79,7 +95,15 @@ def split_classes(values: np.ndarray) -> list[Segment]:
     return [("", nearest == number) for number in range(1, len(solid) + 1)]
 
 
-def _solidity(mask: np.ndarray) -> float:
+def _has_void_outline(values: np.ndarray, levels: np.ndarray) -> bool:
+    """As in Pascal VOC and Cityscapes: class numbers, and 255 around their edges for what belongs to none."""
+    if len(levels) < 3 or levels[-1] != 255 or levels[-2] > MOST_CLASSES:
+        return False
+    classes = (values != 0) & (values != 255)
+    return bool((values[ndimage.binary_dilation(classes) & ~classes] == 255).mean() > 0.3)
+
+
+def solidity(mask: np.ndarray) -> float:
     inner = mask[1:-1, 1:-1] & mask[:-2, 1:-1] & mask[2:, 1:-1] & mask[1:-1, :-2] & mask[1:-1, 2:]
     return np.count_nonzero(inner) / np.count_nonzero(mask)
 
@@ -97,11 +121,11 @@ def choose_lungs(segments: Sequence[Segment]) -> np.ndarray:
 
 def _lung_classes(classes: dict[int, np.ndarray]) -> list[int]:
     if len(classes) > MOST_CLASSES:
-        raise Unreadable(f"it has {len(classes)} classes, and none is named as a lung")
+        raise Unclear(f"it has {len(classes)} classes, and none is named as a lung")
     pairs = {(index,): two_largest(mask) for index, mask in classes.items()}
     pairs |= {(one, other): [classes[one], classes[other]] for one, other in combinations(classes, 2)}  # type: ignore[misc]
     spans = {indices: _span_side_by_side(*parts) for indices, parts in pairs.items() if len(parts) == 2}
-    unclear = Unreadable(f"it has {len(classes)} classes, and neither names nor shapes tell which are lung")
+    unclear = Unclear(f"it has {len(classes)} classes, and neither names nor shapes tell which are lung")
     if not any(spans.values()):
         raise unclear
     chosen = list(best := max(spans, key=spans.__getitem__))

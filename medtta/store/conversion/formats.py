@@ -24,7 +24,9 @@ def check_format(found: Any, path: Path) -> None:
 
 def is_same_model(stored: str, model: KnownModel) -> bool:
     """The plugin sees no preprocessing, so its hash is only the first part of a whole one."""
-    return stored.startswith(model.hash) or model.hash.startswith(stored) or stored == _format_1_hash(model)
+    if stored.startswith(model.hash) or model.hash.startswith(stored):
+        return True
+    return stored in (getattr(model, "earlier_hash", None), _format_1_hash(model))
 
 
 def is_replaced_by(stored: str | None, model: KnownModel) -> bool:
