@@ -14,6 +14,7 @@ from medtta.synthetic.sample import write_sample
 def test_the_demo_flags_the_odd_studies_and_scores_the_rest(cli, tmp_path):
     done = cli("demo", cwd=tmp_path)
     assert done.returncode == 0 and "synthetic" in done.stdout
+    assert (tmp_path / "demo_run_input/dicom/room/chest1.dcm").exists()  # For `medtta review`
     flagged = {row["file"] for row in rows(tmp_path / "demo_run/flagged.csv")}
     assert flagged == {"mobile/odd/blank.dcm", "mobile/odd/cut_off.dcm", "plate/odd/limb.dcm", "room/odd/white_out.dcm"}
     plate = next(it for it in medtta.open_run(tmp_path / "demo_run").scanners if "Plate" in it.scanner)

@@ -52,7 +52,7 @@ def every_format(run, file):
 
 
 def test_masks_holds_exactly_what_is_approved_and_undo_puts_everything_back(run):
-    before, scores = outputs(run), medtta.evaluate(run, labels=run.parent / "labels").files
+    scores, before = medtta.evaluate(run, labels=run.parent / "labels").files, outputs(run)
     medtta.decide(run, "cut.dcm", "accept", comment="=1+1, fine", reviewer="A. Reader")
     medtta.decide(run, run.parent / "in/good.dcm", "reject")
     medtta.decide(run, "=broken.dcm", "reject")
@@ -176,7 +176,9 @@ def test_a_correction_stands_through_later_decisions_until_it_is_undone(run):
         "corrected",
     ]
     assert all(np.array_equal(mask, lungs) for mask in every_format(run, "good.dcm")[1])
-    assert [medtta.decide(run, "good.dcm", "undo").review for _ in range(4)][-1] == ""
+    assert [medtta.decide(run, "good.dcm", "undo").review for _ in range(3)][
+        -1
+    ] == ""  # The second acceptance was none.
     assert np.array_equal(every_format(run, "good.dcm")[1][0], own)
 
 
@@ -236,3 +238,40 @@ def test_a_file_whose_name_is_not_utf_8_can_be_decided(tmp_path):
     medtta.decide(tmp_path / "run", name, "reject")
     assert medtta.adapt(tmp_path / "in", tmp_path / "run").results[0].review == "rejected"
     assert names(tmp_path / "run/masks") == []
+
+
+def test_the_same_decision_twice_is_logged_once(run):
+    for verb, mask in [("accept", None), ("accept", run.parent / "labels/cut.png"), ("reject", None)]:
+        for _ in range(2):
+            medtta.decide(run, "cut.dcm", verb, mask=mask)
+    medtta.decide(run, "cut.dcm", "reject", comment="too short")
+    assert [it["decision"] for it in rows(run / "reviews.csv")] == ["accepted", "corrected", "rejected", "commented"]
+
+
+def test_the_runs_own_label_map_corrects_each_class_as_it_is(run):
+    numbers = np.array(Image.open(run / "labelmaps/good.dcm.png"))
+    numbers[60:100, 70:] *= numbers[60:100, 70:] != 2
+    numbers[60:100, 70:110] = 3  # A heart that shapes alone would take for a lung
+    Image.fromarray(numbers).save(run.parent / "edited.png")
+    medtta.decide(run, "good.dcm", "accept", mask=run.parent / "edited.png")
+    seg, masks = every_format(run, "good.dcm")
+    assert np.array_equal(np.asarray(Image.open(run / "labelmaps/good.dcm.png")), numbers)
+    assert np.array_equal(seg.pixel_array[2], numbers == 3) and all(
+        np.array_equal(it, np.isin(numbers, [1, 2])) for it in masks
+    )
+    assert rows(run / "reviews.csv")[0]["comment"] == "(left lung, heart corrected)"
+
+
+def test_a_script_accepts_or_rejects_some_classes(run, cli):
+    def shown():
+        return np.unique(Image.open(run / "labelmaps/good.dcm.png")).tolist()
+
+    assert cli("decide", run, "good.dcm", "reject", "--classes", "Heart").returncode == 0 and shown() == [0, 1, 2]
+    assert rows(run / "results.csv")[-1]["review heart"] == "rejected" and (run / "masks/good.dcm.png").exists()
+    assert "right lung, left lung" in medtta.decide(run, "good.dcm", "accept", classes="heart").note and shown() == [
+        0,
+        3,
+    ]
+    assert medtta.decide(run, "good.dcm", "reject", classes="heart").review == "rejected"
+    with pytest.raises(medtta.MedttaError, match="liver"):
+        medtta.decide(run, "good.dcm", "reject", classes="liver")

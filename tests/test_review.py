@@ -60,11 +60,13 @@ def tab(browser):
 
     yield opened
     context.close()
-    assert errors == [] and all(url.startswith(("http://127.0.0.1:", "data:")) for url in requests)
+    assert errors == [] and all(url.startswith(("http://127.0.0.1:", "data:", "file:")) for url in requests)
 
 
 def press(page, keys, then=None):
     for key in keys.split():
+        if key in "ar":
+            page.wait_for_function("() => performance.now() > lastDecision + LEAST_LOOK")
         page.keyboard.press(key)
     if then:
         page.wait_for_selector(f"#viewer[data-ready='{then}']")
@@ -78,24 +80,26 @@ def test_from_a_flagged_study_to_a_corrected_mask_through_a_restart_and_a_rerun(
         expect(page.locator("#stage-note")).to_contain_text("No picture: named like an image")
         press(page, "r", then="a_cut.dcm")
         expect(page.locator("#header")).to_have_text("Accession <b>7731</b>")
-        expect(page.locator("#decided")).to_have_text("1 of 3 decided")
+        expect(page.locator("#decided")).to_have_text("2 left")
         press(page, "s", then="good.dcm")
         press(page, "s", then="a_cut.dcm")
 
         press(page, "b ] ] Space ArrowRight Space")  # By keyboard, in the middle
         press(page, "e")
-        page.mouse.move(0, 300)  # By mouse, along the upright picture's left half
+        page.mouse.move(2, 350)  # By mouse, along the upright picture's left half
         page.mouse.down()
-        page.mouse.move(300, 300, steps=3)
+        page.mouse.move(300, 350, steps=3)
         page.mouse.up()
-        page.mouse.click(500, 300)
+        page.mouse.click(500, 350)
         press(page, "u c")
         page.keyboard.type(MARKUP)
         press(page, "Escape a", then="b_cut.dcm")
         press(page, "a")
         expect(page.locator("#message")).to_contain_text("last one")
-        press(page, "u")
-        expect(page.locator("#decided")).to_have_text("2 of 3 decided")
+        press(page, "", then="b_cut.dcm")
+        press(page, "z")
+        expect(page.locator("#message")).to_contain_text("taken back")
+        expect(page.locator("#decided")).to_have_text("1 left")
         place = page.url.partition("#")[2]
 
     assert [it.file for it in medtta.flagged(run.path)] == ["b_cut.dcm"] and "open=b_cut.dcm" in place
@@ -132,7 +136,7 @@ def test_the_browser_is_opened_without_the_secret_in_its_arguments(run, tmp_path
         assert urlsplit(address).path.strip("/") not in opened
         page.goto(opened, wait_until="commit")
         page.wait_for_url(address)
-        expect(page.locator("#to-review")).to_have_text("3")
+        expect(page.locator("#to-do")).to_have_text("3 radiographs need a look")
 
 
 def test_only_its_own_page_with_the_secret_is_answered_and_only_with_the_runs_files(run):

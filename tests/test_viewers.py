@@ -12,7 +12,7 @@ from helpers import edit, mask_of, program, write_chest
 from pydicom import Dataset, uid
 
 import medtta
-from medtta.io.overlay import COLOURS
+from medtta.io.thumbnail import COLOURS
 
 
 def errors(path):

@@ -21,10 +21,9 @@ from medtta.settings import ModelSettings
 
 FINE, GOOD = 0.92, 0.85
 """In Dice on drawn chests. Over the first, nothing else is tried; another setting must pass the second."""
-AXES_GAIN, VALUES_GAIN, CONFIRMING = 0.08, 0.25, 0.05
-FAR, NEAR = 4.0, 1.0
-"""BatchNorm's distances. A change of scanner gives under 1, and z-scores in place of 0 to 1 give about 10."""
-SURER = 0.6
+AXES_GAIN, VALUES_GAIN, CONFIRMING = 0.08, 0.15, 0.05
+FAR = 4
+"""BatchNorm's distances. A change of scanner gives under 2, and z-scores in place of 0 to 1 give about 10."""
 UNLIKE = 0.2
 USUAL_RANGES = ((0, 255), (0, 1), (0, 4095), (0, 65535))
 
@@ -48,13 +47,11 @@ def plain_fault(
     drawn, real = drawn_films(reference), cache(films)
     own, own_on_real = as_given(drawn), cache(lambda: as_given(real()))
     has_lungs = model.classes.has_lungs
-    has_anatomy = not has_lungs and all(it.kind in ("heart", "anatomy") for it in model.structures)
 
     def is_better(other: Trial, given: Trial, gain: float, least: float) -> bool:
         if has_lungs:
             return other.lung_dice > max(least, given.lung_dice + gain) and other.misfit(True) < given.misfit(True)
-        is_surer = has_anatomy and gain <= AXES_GAIN and other.doubt < SURER * given.doubt and other.distance < NEAR
-        return is_surer or (given.distance > FAR and other.distance < NEAR)
+        return given.distance > FAR * max(other.distance, 1)  # Doubt would mislead: a wrong guess may be a sure one.
 
     if own.lung_dice < FINE:
         found = list[tuple[float, int, str]]()

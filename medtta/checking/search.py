@@ -102,11 +102,15 @@ class Search:
         return best
 
     def _better(self, best: ModelSettings, changes: Iterable[dict[str, Any]], margin: float) -> ModelSettings:
-        """What wins by a `CLEAR` margin must be better on drawn chests too."""
+        """What wins by a `CLEAR` margin must be better on drawn chests too, and so must other axes."""
         others = [_with(best, it) for it in changes]
         tried = [*map(self.tried, others)]  # All of them first, since any may show that the model has lungs.
         gains = [self.gains(it, self.tried(best)) for it in tried]
-        worth = [real + DRAWN * (drawn - real) if margin < CLEAR or drawn > NOISE else -1 for real, drawn in gains]
+        is_free = [margin < CLEAR and it.columns_first == best.columns_first for it in others]
+        worth = [
+            real + DRAWN * (drawn - real) if free or drawn > NOISE else -1
+            for free, (real, drawn) in zip(is_free, gains, strict=True)
+        ]
         top = max((it for it in worth if it > margin), default=None)
         return best if top is None else others[worth.index(top)]
 

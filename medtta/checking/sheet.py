@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from medtta.checking.films import Film
 from medtta.checking.trial import Trial
-from medtta.io.overlay import COLOURS
+from medtta.io.thumbnail import COLOURS
 
 TILE, ACROSS, TEXT = 384, 4, 18
 

@@ -38,12 +38,15 @@ def decide(
     run: RunFolder,
     file: Annotated[str, Argument(help="As in results.csv; or its path, or its SOP Instance UID.")],
     decision: Annotated[str, Argument(help="accept, reject, undo or comment.")],
-    mask: Annotated[Path | None, Option(help="With accept: a corrected mask of the lungs.")] = None,
+    mask: Annotated[
+        Path | None, Option(help="With accept: a corrected mask, of the lungs or of several classes.")
+    ] = None,
+    classes: Annotated[str, Option(help="Accept or reject only these, with commas between.")] = "",
     comment: Annotated[str, Option(help="Kept in reviews.csv.")] = "",
     reviewer: Reviewer = None,
 ) -> None:
     """Record a person's decision on one radiograph."""
-    result = medtta.decide(run, file, decision, mask=mask, comment=comment, reviewer=reviewer)
+    result = medtta.decide(run, file, decision, mask=mask, classes=classes, comment=comment, reviewer=reviewer)
     display.line(
         f"{result.file}: {result.review or 'undecided'}." + f" Its mask is {run / result.mask}" * bool(result.mask)
     )

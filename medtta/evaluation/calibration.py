@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import bdtr
 
 from medtta.errors import MedttaError
-from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, Score, Scored, class_kinds, score_run
+from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, Score, Scored, score_run
 from medtta.models.structures import Structure, named
 from medtta.settings import MIN_CONFIDENCE
 from medtta.store.calibration import conditions
+from medtta.store.classes import class_kinds
 from medtta.store.index import Index
 from medtta.store.opening import open_index
 from medtta.store.scanner_states import tensors_of

@@ -17,6 +17,7 @@ from medtta.io.tables import table_text
 from medtta.report.publish import write_tables
 from medtta.store.evaluation_files import results_digest
 from medtta.store.folders import claim_folder, is_writable
+from medtta.store.layout import LABEL_OUTLINES
 from medtta.store.opening import open_index
 from medtta.store.own_files import Ledger
 from medtta.store.results import as_table
@@ -91,7 +92,7 @@ def evaluate(
             return evaluation
         with index.lock:
             index.check_finished()
-            index.note(_evaluated=results_digest(results))
+            index.note(_evaluated=results_digest(results), _label_outlines=LABEL_OUTLINES)
             _write(run, evaluation)
             write_tables(index)
     return evaluation

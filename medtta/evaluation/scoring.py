@@ -18,8 +18,8 @@ from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.geometry import WrongSize
 from medtta.io.labels.matching import Matches, match_labels
 from medtta.io.labels.reading import Label, Subject, better_flip, read_label, read_mask, read_numbers
-from medtta.report.outlines import as_script, mask_outline
-from medtta.store.corrections import own_output
+from medtta.io.outlines import as_script, mask_outline
+from medtta.store.classes import class_kinds, own_output
 from medtta.store.index import Index
 from medtta.store.layout import LABEL_OUTLINES, VIEW, view_name
 from medtta.store.records import Record
@@ -72,12 +72,6 @@ class Scored:
     """Whether the model and the labels both have lungs."""
     kinds: dict[str, str]
     """Of each class that is labelled."""
-
-
-def class_kinds(index: Index) -> dict[str, str]:
-    """Of a run's classes, in the order of their numbers."""
-    kinds = index.fact("class_kinds")
-    return {name: kinds[number] for number, name in index.fact("classes", {}).items()}
 
 
 def class_labels(folder: Path, sop_uids: Mapping[str, str], kinds: Mapping[str, str]) -> ClassLabels:

@@ -32,8 +32,10 @@ def with_other_lungs(
     """`masks`, with `lungs` in place of those whose index is in `lung_names`. Those `beside` give way to added lung."""
     old = [masks[index] for index in lung_names]
     added = lungs & ~np.logical_or.reduce(old)
-    rights = [side_of(name) == "right" for name in lung_names.values()]
-    if sorted(rights) == [False, True]:  # The model may have missed a whole lung, so its own sides won't do.
+    if len(old) == 1 or not added.any():
+        nearest = [added] * len(old)
+    elif sorted(rights := [side_of(name) == "right" for name in lung_names.values()]) == [False, True]:
+        # The model may have missed a whole lung, so its own sides won't do.
         nearest = [turn.undo(side) for side in full_size_sides(turn.apply(lungs))][:: 1 if rights[0] else -1]
     else:
         nearest = shared_out(lungs, old)

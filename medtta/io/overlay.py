@@ -25,9 +25,9 @@ from medtta.io.derived import (
 )
 from medtta.io.dicom_header import read_dicom
 from medtta.io.labels.values import Segment
+from medtta.io.thumbnail import COLOURS
 
 SIDE, TEXT, LINE = 1280, 26, 2
-COLOURS = ((255, 176, 0), (86, 180, 233), (204, 121, 167), (0, 200, 140), (240, 228, 66), (255, 110, 40))
 _SAYS = {
     "accepted": "Outlines made by a model (medtta). No person has checked them.",
     "abstained": "ABSTAINED, DO NOT USE. Outlines made by a model (medtta).",

@@ -90,12 +90,12 @@ def read_segments(content: bytes) -> list[Segment]:
     return seg_segments(read_dicom(io.BytesIO(content), pixels=True), "")
 
 
-def restated(content: bytes, edition: Edition, masks: Sequence[np.ndarray] = ()) -> bytes:
-    """The model's own SEG as a new instance, with another standing and perhaps other masks."""
+def restated(content: bytes, edition: Edition, masks: Sequence[np.ndarray | None] = ()) -> bytes:
+    """The model's own SEG as a new instance, with another standing and perhaps other masks. None drops a segment."""
     return _finished(read_dicom(io.BytesIO(content), pixels=True), edition, masks)
 
 
-def _finished(seg: Dataset, edition: Edition, masks: Sequence[np.ndarray] = ()) -> bytes:
+def _finished(seg: Dataset, edition: Edition, masks: Sequence[np.ndarray | None] = ()) -> bytes:
     source = seg.SourceImageSequence[0].ReferencedSOPInstanceUID
     root = repr([source, filed_under(seg), hashlib.sha256(seg.PixelData).hexdigest()])
     follows_own = edition.earlier == Edition("accepted") and seg.ContentLabel != "ABSTAINED"
@@ -108,8 +108,24 @@ def _finished(seg: Dataset, edition: Edition, masks: Sequence[np.ndarray] = ()) 
         segment.SegmentLabel = WARNING * (edition.standing == "abstained") + segment.SegmentLabel.removeprefix(WARNING)
         segment.SegmentAlgorithmType = "SEMIAUTOMATIC" if edition.standing == "corrected" else "AUTOMATIC"
     if masks:
-        _set_frames(seg, masks)
+        _keep_segments(seg, [place for place, it in enumerate(masks) if it is not None])
+        _set_frames(seg, [it for it in masks if it is not None])
     return as_bytes(seg)
+
+
+def _keep_segments(seg: Dataset, places: Sequence[int]) -> None:
+    """An empty segment would say that its class is absent. Those that stay must be numbered from 1."""
+    seg.SegmentSequence = [seg.SegmentSequence[it] for it in places]
+    seg.PerFrameFunctionalGroupsSequence = [seg.PerFrameFunctionalGroupsSequence[it] for it in places]
+    seg.NumberOfFrames = len(places)
+    for number, (segment, frame) in enumerate(
+        zip(seg.SegmentSequence, seg.PerFrameFunctionalGroupsSequence, strict=True), 1
+    ):
+        segment.SegmentNumber = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber = number
+        content = frame.FrameContentSequence[0]
+        content.DimensionIndexValues = [number, *np.atleast_1d(content.DimensionIndexValues).tolist()[1:]]
+        if "PlanePositionSequence" in frame:
+            frame.PlanePositionSequence[0].ImagePositionPatient = [0, 0, f"{(number - 1) * FRAME_STEP:.4f}"]
 
 
 def _set_frames(seg: Dataset, masks: Sequence[np.ndarray]) -> None:

@@ -64,7 +64,10 @@ def adapt(
     )
     out, saved = Path(out).resolve(), StateFolder(Path(state)) if state else None
     survey = survey_for_run(Path(input), settings, [out, *([saved.path] if saved else [])])
-    stamp = "" if trust_model or preprocessing else stamp_of(model, settings)
+    has_unknown_parts = (
+        trust_model or preprocessing or (isinstance(model, str | Path) and str(model).lower().endswith(".onnx"))
+    )
+    stamp = "" if has_unknown_parts else stamp_of(model, settings)
     with ExitStack() as stack:
         decoders = stack.enter_context(closing(Decoders(settings.worker_count)))
         if not (scheduler or (out / "run.json").exists()):

@@ -67,17 +67,15 @@ class Maker:
             "model_source": self.source,
             "classes": {str(number): it.name for number, it in numbered.items()},
             "class_kinds": {str(number): it.kind for number, it in numbered.items()},
+            "_overlapping": [it.name for it in self.structures if it.may_overlap],
             "lung_classes": [number for number, it in numbered.items() if it.is_lung],
             "_maker": (self.stamp, own | {"structures": list(map(astuple, self.structures))}),
         }
 
 
 def stamp_of(model: object, settings: Settings) -> str:
-    """Changes with the files of the model and the reference, and with how they are read.
-
-    Empty for a module, and for an ONNX file, whose weights may lie in any other.
-    """
-    if not isinstance(model, str | Path | None) or str(model).lower().endswith(".onnx"):
+    """Changes with the files of the model and the reference, and with how they are read. Empty for a module."""
+    if not isinstance(model, str | Path | None):
         return ""
     paths = [Path(it).absolute() for it in (model, settings.reference) if it]
     files = [

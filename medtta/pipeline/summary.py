@@ -85,7 +85,7 @@ def _summary(
     if not chests and any(it.has_mask or it.reason_code == "other_view" for it in results):
         warnings.append("None of its pictures looks like a frontal chest.")
     if confidence is not None and (len(flagged) > MOSTLY_ABSTAINED * len(chests) or (usual or confidence) < threshold):
-        warnings.append(f"Confidence is low as a whole: {len(flagged)} of {len(chests)} chests were abstained on.")
+        warnings.append(f"Confidence is low as a whole: {len(flagged)} of {len(chests)} frontal chests were flagged.")
     return ScannerSummary(
         name,
         scanner.identified_by,

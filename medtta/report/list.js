@@ -9,6 +9,18 @@ const rows = JSON.parse(element("rows").textContent).map(
   ([scanner, status, doubtful, review, confidence, file, study, uid, preview, reason, note]) =>
     ({ scanner, status, doubtful, review, confidence, dice: scores.get(file) ?? null, file, study, uid, preview, reason, note }),
 );
+const ABOUT = JSON.parse(element("about-it").textContent);
+const CLASSES = ABOUT.classes;
+const SIGNS = { accepted: "✓", abstained: "⚑", failed: "✕", skipped: "–" };
+const MISSING = "Its preview is missing. The folder previews must lie beside this page.";
+const NO_PREVIEW = "It was not segmented, so it has no preview.";
+const byFile = new Map(rows.map((row) => [row.file, row]));
+const byStudy = Map.groupBy(rows.filter((row) => row.study), (row) => row.study);
+const spotChecked = new Set(ABOUT.spot.checked.map((file) => byFile.get(file)).filter(Boolean));
+const made = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const counted = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
+const previewOf = (row) => row.preview + (row.revision ? `?${row.revision}` : ""); // A correction draws it anew.
 const needsReview = (row) => row.doubtful && !row.review;
 let chosen = [];
 let chosenBy = null;
@@ -29,6 +41,7 @@ function go(changes, replace = false) {
 
 function choose({ scanner, status, sort, search }) {
   const text = search.trim().toLowerCase();
+  if (status === "spot") return ABOUT.spot.offered.map((file) => byFile.get(file)).filter(Boolean); // Random, so never narrowed
   const hasStatus = { flagged: needsReview, decided: (row) => row.review, all: () => true }[status] ?? ((row) => row.status === status);
   const found = rows.filter((row) => (!scanner || row.scanner === scanner) && hasStatus(row) &&
     (!text || row.file.toLowerCase().includes(text) || row.study.includes(text) || row.uid.includes(text)));
@@ -37,31 +50,65 @@ function choose({ scanner, status, sort, search }) {
   return key ? found.sort((first, second) => order(first[key], second[key])) : found;
 }
 
-function describe(node, row) {
+function describe(node, row, isNumbered = false) {
   const figures = [["confidence", row.confidence], ["Dice", row.dice]].filter(([, value]) => value !== null);
+  const reasons = row.reason.split("; ").filter(Boolean).map((part) => capital(part.replace(/^expected Dice/, "confidence")));
   const texts = {
-    status: row.status,
+    status: `${SIGNS[row.status]} ${ABOUT.words[row.status]}`,
     review: row.review && `${row.review} in review`,
     figures: figures.map(([name, value]) => `${name}\u00a0${(Math.floor(1000 * value + 1e-6) / 1000).toFixed(3)}`).join(", "),
-    reason: row.reason.split("; ").map((part) => part.charAt(0).toUpperCase() + part.slice(1)).join("\n"),
+    reason: reasons.map((part, at) => (isNumbered && row.status === "abstained" ? `${at + 1}. ${part}` : part)).join("\n"),
     note: row.note,
     file: row.file,
     scanner: row.scanner,
-    study: row.study && `Study ${row.study}`,
   };
   for (const [name, text] of Object.entries(texts)) node.querySelector(`.${name}`).textContent = text;
-  node.className = row.status;
+  node.className = needsReview(row) ? "needs-review" : "";
 }
 
-function card(row) {
+function filterInWords() {
+  const [{ status, scanner, search }, show] = [address(), element("status").selectedOptions[0]?.textContent];
+  return status === "spot" ? "Showing: a spot check, at random" : `Showing: ${show}, of ${scanner || "all scanners"}${search && `, with “${search}”`}`;
+}
+
+// Wilson's 95% interval
+function interval(count, total) {
+  const [share, z] = [count / total, 1.96];
+  const reach = z * Math.sqrt((share * (1 - share)) / total + (z / total) ** 2 / 4);
+  return [-1, 1].map((sign) => Math.round((100 * Math.max(share + z ** 2 / 2 / total + sign * reach, 0)) / (1 + z ** 2 / total)));
+}
+
+function showSummary() {
+  const waiting = rows.filter(needsReview);
+  const studies = new Set(waiting.map((row) => row.study || `/${row.file}`)).size;
+  const within = studies < waiting.length ? `, in ${counted(studies, "study", "studies")},` : "";
+  element("to-do").textContent = waiting.length ? `${counted(waiting.length, "radiograph")}${within} ${waiting.length > 1 ? "need" : "needs"} a look` : "Nothing is waiting for review";
+  const done = rows.filter((row) => row.doubtful && row.review).length;
+  element("decided-count").textContent = done ? `(${done} of the flagged and failed have been decided)` : "";
+  const checked = [...spotChecked].filter((row) => row.review);
+  const [rejected, corrected] = ["rejected", "corrected"].map((how) => checked.filter((row) => row.review === how).length);
+  const [low, high] = interval(rejected + corrected, checked.length);
+  element("spot-check").hidden = !ABOUT.spot.offered.length && !checked.length;
+  element("spot-check").lastElementChild.textContent = checked.length
+    ? `of ${checked.length} accepted at random, people rejected ${rejected} and corrected ${corrected}. So ${low}% to ${high}% of all accepted masks would be (95% interval). Reload for more.`
+    : `look at ${ABOUT.spot.offered.length} accepted radiographs, picked at random, to learn how far “accepted” can be trusted here.`;
+}
+
+function drafted() {
+  const keys = served ? Object.keys(localStorage).filter((key) => key.startsWith("draft ")) : [];
+  return new Set(keys.map((key) => JSON.parse(localStorage.getItem(key)).file));
+}
+
+function card(row, drafts) {
   const node = element("card").content.firstElementChild.cloneNode(true);
   const [picture, instead] = node.querySelector("a").children;
   const withoutPicture = (why) => Object.assign(instead, { textContent: why, hidden: false }) && picture.remove();
   describe(node, row);
-  node.querySelector("a").href = addressWith({ open: row.file });
-  picture.onerror = () => withoutPicture("Its preview is missing. The folder previews must lie beside this page.");
-  if (row.preview) picture.src = row.preview;
-  else withoutPicture("It was not segmented, so it has no preview.");
+  Object.assign(node.querySelector("a"), { href: addressWith({ open: row.file }), row });
+  node.querySelector(".draft").hidden = !drafts.has(row.file);
+  picture.onerror = () => withoutPicture(MISSING);
+  if (row.preview) picture.src = previewOf(row);
+  else withoutPicture(NO_PREVIEW);
   return node;
 }
 
@@ -75,11 +122,13 @@ function showList(state, isViewing) {
   const page = Math.min(Math.max(parseInt(state.page) || 1, 1), pages);
   const first = (page - 1) * PAGE;
   const shown = chosen.slice(first, first + PAGE);
-  element("cards").replaceChildren(...shown.map(card));
+  const drafts = drafted();
+  element("cards").replaceChildren(...shown.map((row) => card(row, drafts)));
   element("shown").textContent = shown.length ? `${first + 1} to ${first + shown.length} of ${chosen.length}` : "None";
   element("legend").hidden = !shown.some((row) => row.preview);
-  element("legend-before").hidden = !shown.some((row) => row.status === "abstained");
-  element("to-review").textContent = new Set(rows.filter(needsReview).map((row) => row.study || `/${row.file}`)).size;
+  element("order").textContent = state.sort || state.status === "spot" ? "" : "Failed files first; then flagged chests, worst first; other flagged pictures; accepted ones; skipped files.";
+  element("scanner").disabled = element("sort").disabled = state.status === "spot";
+  showSummary();
   element("start").disabled = !chosen.length;
   for (const [name, target] of [["previous", page - 1], ["next", page + 1]]) {
     element(name).disabled = target < 1 || target > pages;
@@ -89,14 +138,14 @@ function showList(state, isViewing) {
 
 function change(changes, replace = false) {
   go({ page: 1, ...changes }, replace);
-  element("list").scrollIntoView();
+  if (element("list").getBoundingClientRect().top < 0) element("list").scrollIntoView();
 }
 
 for (const name of ["scanner", "status", "sort"]) element(name).onchange = () => change({ [name]: element(name).value });
-element("search").oninput = ({ target }) => change({ search: target.value, ...(address().search ? {} : { status: "all" }) }, !!address().search);
+element("search").oninput = ({ target }) => change({ search: target.value, ...(address().search ? {} : { status: "all", scanner: "" }) }, !!address().search);
 element("filters").onsubmit = (event) => {
   event.preventDefault();
   element("start").click();
 };
 element("start").onclick = () => go({ open: (chosen.find((row) => !row.review) ?? chosen[0]).file });
-for (const link of document.querySelectorAll(".totals a, #scanners a")) link.onclick = () => element("list").scrollIntoView();
+for (const link of document.querySelectorAll(".totals a, #spot-check a, #scanners a")) link.onclick = () => element("list").scrollIntoView();

@@ -1,42 +1,50 @@
-// The picture with its outlines: zoom, pan, window and painting. Places run from 0 to 1 over the picture.
-const UNITS = 10000; // Of outlines, as in outlines.py
-const STYLES = {
-  uncertain: { fill: "#cc79a777" },
-  before: { line: "#56b4e9", dash: [9, 6] },
-  reference: { line: "#f0e442", dash: [2, 4] },
-  label: { line: "#00c896", width: 1.5 },
-  classes: { line: "#ffffff", width: 1.5 },
-  mask: { line: "#ffb000" },
+// The picture with its outlines: zoom, pan and window. Places run from 0 to 1 over the picture.
+const LAYERS = {
+  uncertain: { fill: "#ffffff55" },
+  before: { dash: [9, 6] },
+  reference: { dash: [2, 5] },
+  heart: { dash: [2, 5], with: "reference" },
+  label: { dash: [], width: 1 },
 };
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const FLAGGED = "#ff5c1a";
 
 class Stage {
-  constructor(node, onStroke) {
-    Object.assign(this, { node, onStroke, image: null, paths: {}, shown: new Set(), tool: "", radius: 0.025, strokes: [] });
-    this.paint = document.createElement("canvas");
+  // `tools` hears of the pointer, and `scene` says what to draw.
+  constructor(node, tools, scene) {
+    Object.assign(this, { node, scene, image: null, radius: 0.025, drawn: new WeakMap() });
     this.reset();
     new ResizeObserver(() => this.draw()).observe(node);
     node.oncontextmenu = (event) => event.preventDefault();
-    node.onwheel = (event) => {
+    node.addEventListener("wheel", (event) => {
       event.preventDefault();
       this.zoomBy(Math.exp(-clamp(event.deltaY, -120, 120) / 500), this.placeOf(event));
-    };
+    }, { passive: false });
     node.onpointerdown = (event) => {
+      if (this.drag) return; // A palm, while the pen draws
       node.setPointerCapture(event.pointerId);
-      this.drag = { x: event.clientX, y: event.clientY, kind: event.button === 2 ? "window" : "pan" };
-      if (!this.tool || event.button || event.shiftKey) return;
-      this.drag.kind = "paint";
-      this.moveBrush(this.placeOf(event));
-      this.putDown();
+      const isErasing = event.button === 5; // The pen's other end
+      const isTool = isErasing || (tools.isChosen() && !event.button && !event.shiftKey);
+      this.drag = { id: event.pointerId, x: event.clientX, y: event.clientY, kind: isTool ? "tool" : event.button === 2 ? "window" : "pan" };
+      this.cursor = this.placeOf(event);
+      if (isTool) tools.down(isErasing ? "eraser" : undefined);
     };
     node.onpointermove = (event) => {
+      if (this.drag && this.drag.id !== event.pointerId) return;
       const [across, down] = this.drag ? [event.clientX - this.drag.x, event.clientY - this.drag.y] : [0, 0];
       if (this.drag) Object.assign(this.drag, { x: event.clientX, y: event.clientY });
-      if (this.drag?.kind === "pan") this.panBy(across, down);
-      else if (this.drag?.kind === "window") this.windowBy(down / 600, Math.exp(across / 400));
-      else if (this.tool) this.moveBrush(this.placeOf(event));
+      if (this.drag?.kind === "pan") return this.panBy(across, down);
+      if (this.drag?.kind === "window") return this.windowBy(down / 600, Math.exp(across / 400));
+      for (const each of [...event.getCoalescedEvents().slice(0, -1), event]) {
+        this.cursor = this.placeOf(each);
+        if (this.drag) tools.move();
+      }
+      if (tools.isChosen()) this.draw();
     };
-    node.onpointerup = node.onpointercancel = () => (this.drag = this.stroke = null);
+    node.onpointerup = node.onpointercancel = (event) => {
+      if (this.drag?.id !== event.pointerId) return;
+      if (this.drag.kind === "tool") tools.up();
+      this.drag = null;
+    };
   }
 
   // Where the picture lies on the stage, in CSS pixels
@@ -53,11 +61,11 @@ class Stage {
   }
 
   reset() {
-    Object.assign(this, { zoom: 1, centre: [0.5, 0.5], level: 0.5, width: 1, brush: [0.5, 0.5] });
+    Object.assign(this, { zoom: 1, centre: [0.5, 0.5], level: 0.5, width: 1, cursor: [0.5, 0.5] });
     this.draw();
   }
 
-  zoomBy(factor, fixed = this.tool ? this.brush : this.centre) {
+  zoomBy(factor, fixed = this.cursor) {
     const zoom = clamp(this.zoom * factor, 1, 40);
     this.centre = zoom === 1 ? [0.5, 0.5] : this.centre.map((it, axis) => fixed[axis] + ((it - fixed[axis]) * this.zoom) / zoom);
     this.zoom = zoom;
@@ -74,96 +82,102 @@ class Stage {
     this.draw();
   }
 
-  moveBrush(place) {
-    this.brush = place.map((it) => Number(clamp(it, -0.5, 1.5).toFixed(5)));
-    this.stroke?.points.push(this.brush);
-    if (this.stroke) this.paintStroke({ ...this.stroke, points: this.stroke.points.slice(-2) });
-    this.draw();
-  }
-
-  putDown() {
-    this.strokes.push((this.stroke = { erase: this.tool === "eraser", radius: this.radius, points: [this.brush] }));
-    this.repaint();
-  }
-
-  undoStroke() {
-    this.strokes.pop();
-    this.stroke = null;
-    this.repaint();
-  }
-
-  // The mask with its strokes, for show only: the server paints them again on the mask's own pixels.
-  repaint() {
-    const scale = this.image ? Math.min(2048 / Math.max(this.image.width, this.image.height), 4) : 0;
-    if (scale && (this.tool || this.strokes.length)) {
-      Object.assign(this.paint, { width: this.image.width * scale, height: this.image.height * scale });
-      const context = this.paint.getContext("2d");
-      Object.assign(context, { fillStyle: STYLES.mask.line, strokeStyle: STYLES.mask.line, lineCap: "round", lineJoin: "round" });
-      context.fill(placed(this.paths.mask ?? new Path2D(), { x: 0, y: 0, width: this.paint.width, height: this.paint.height }), "evenodd");
-      this.strokes.forEach((stroke) => this.paintStroke(stroke));
-    }
-    this.onStroke();
-    this.draw();
-  }
-
-  paintStroke({ erase, radius, points }) {
-    const [context, { width, height }] = [this.paint.getContext("2d"), this.paint];
-    Object.assign(context, { globalCompositeOperation: erase ? "destination-out" : "source-over", lineWidth: 2 * radius * height });
-    context.beginPath();
-    context.moveTo(points[0][0] * width + 0.01, points[0][1] * height);
-    for (const [x, y] of points) context.lineTo(x * width, y * height);
-    context.stroke();
-  }
-
   draw() {
     this.pending ??= requestAnimationFrame(() => {
       this.pending = null;
-      const [picture, overlay] = [...this.node.querySelectorAll("canvas")].map((canvas) => this.cleared(canvas));
       const [box, isWindowed] = [this.box, this.level !== 0.5 || this.width !== 1];
+      const view = JSON.stringify([box, this.node.clientWidth, this.node.clientHeight, devicePixelRatio]);
       for (const part of this.node.querySelectorAll("feComponentTransfer > *")) {
         part.setAttribute("slope", 1 / this.width);
         part.setAttribute("intercept", 0.5 - this.level / this.width);
       }
-      picture.canvas.style.filter = isWindowed ? "url(#window)" : "";
-      this.node.classList.toggle("painting", !!this.tool);
+      element("picture").style.filter = isWindowed ? "url(#window)" : "";
       element("view-figures").textContent = !this.image ? "" : `${this.image.width} × ${this.image.height} px at ${Math.round(100 * box.scale)}%` +
         (isWindowed ? `, level ${Math.round(255 * this.level)}, width ${Math.round(255 * this.width)}` : "");
-      if (!this.image) return;
-      picture.imageSmoothingQuality = "high";
-      picture.drawImage(this.image, box.x, box.y, box.width, box.height);
-      this.drawOverlay(overlay, box);
+      if (view !== this.view || this.image !== this.drawnImage) { // A large film takes too long to draw at each stroke.
+        const picture = Object.assign(this.cleared(element("picture")), { imageSmoothingQuality: "medium" });
+        if (this.image) picture.drawImage(this.image, box.x, box.y, box.width, box.height);
+        Object.assign(this, { view, drawnImage: this.image, drawn: new WeakMap() });
+      }
+      const overlay = this.cleared(element("overlay"));
+      if (this.image) this.drawScene(overlay, box, this.scene());
     });
   }
 
-  drawOverlay(context, box) {
-    const isEditing = this.tool || this.strokes.length;
-    if (isEditing && !this.isClean) {
-      context.globalAlpha = 0.22;
-      context.drawImage(this.paint, box.x, box.y, box.width, box.height);
-      context.globalAlpha = 1;
+  drawScene(context, box, { classes, size, opacity, outlines, marks, tool, stroke }) {
+    Object.assign(context, { lineJoin: "round", textAlign: "center", font: "600 14px system-ui, sans-serif" });
+    const write = (text, x, y, colour) => {
+      Object.assign(context, { strokeStyle: "black", lineWidth: 4, fillStyle: colour }).setLineDash([]);
+      context.strokeText(text, x, y);
+      context.fillText(text, x, y);
+    };
+    for (const { mask, colour, isRejected } of classes) {
+      const { area, edge } = this.onScreen(mask, size, box);
+      Object.assign(context, { fillStyle: colour, globalAlpha: isRejected ? 0 : opacity }).fill(area);
+      Object.assign(context, { globalAlpha: isRejected ? 0.35 : 1 }).fill(edge);
     }
-    for (const [name, { fill, line, dash = [], width = 2 }] of Object.entries(STYLES)) {
-      if (this.isClean || !this.paths[name] || !this.shown.has(name) || (name === "mask" && isEditing)) continue;
-      Object.assign(context, { fillStyle: fill, strokeStyle: line, lineWidth: width, lineJoin: "round" }).setLineDash(dash);
-      if (fill) context.fill(placed(this.paths[name], box), "evenodd");
-      else context.stroke(placed(this.paths[name], box));
+    context.globalAlpha = 1;
+    for (const [name, outline] of outlines) {
+      const { fill, dash = [], width = 2 } = LAYERS[name];
+      const path = new Path2D();
+      path.addPath(new Path2D(outline), new DOMMatrix([box.width / UNITS, 0, 0, box.height / UNITS, box.x, box.y]));
+      Object.assign(context, { fillStyle: fill, strokeStyle: "white", lineWidth: width }).setLineDash(dash);
+      if (fill) context.fill(path, "evenodd");
+      else context.stroke(path);
     }
-    if (!this.tool) return;
-    Object.assign(context, { strokeStyle: "white", lineWidth: this.stroke ? 3 : 1.5 }).setLineDash(this.tool === "eraser" ? [4, 4] : []);
+    for (const { mask, name, colour, isRejected } of CLASSES.length > 1 ? classes : []) {
+      const { middle } = this.onScreen(mask, size, box);
+      if (middle) write(name + (isRejected ? " (rejected)" : ""), ...middle, colour);
+    }
+    for (const { number, box: [left, top, right, bottom] } of marks) {
+      const [x, y] = [box.x + left * box.width, box.y + top * box.height];
+      Object.assign(context, { strokeStyle: FLAGGED, lineWidth: 2 }).setLineDash([]);
+      context.beginPath();
+      context.roundRect(x, y, (right - left) * box.width, (bottom - top) * box.height, 10);
+      context.stroke();
+      write(number, x + 12, y + 19, FLAGGED);
+    }
+    this.node.classList.toggle("painting", !!tool);
+    if (!tool) return;
+    const isRound = tool === "brush" || tool === "eraser";
+    Object.assign(context, { strokeStyle: "white", lineWidth: stroke ? 3 : 1.5 }).setLineDash(tool === "eraser" || tool === "cut" ? [4, 4] : []);
     context.beginPath();
-    context.arc(box.x + this.brush[0] * box.width, box.y + this.brush[1] * box.height, this.radius * box.height, 0, 2 * Math.PI);
+    context.arc(box.x + this.cursor[0] * box.width, box.y + this.cursor[1] * box.height, isRound ? this.radius * box.height : 4, 0, 2 * Math.PI);
+    context.stroke();
+    context.beginPath();
+    for (const [x, y] of stroke && !isRound ? stroke.points : []) context.lineTo(box.x + (x * box.width) / size[0], box.y + (y * box.height) / size[1]);
+    context.closePath();
     context.stroke();
   }
 
-  cleared(canvas) {
-    Object.assign(canvas, { width: this.node.clientWidth * devicePixelRatio, height: this.node.clientHeight * devicePixelRatio });
-    canvas.getContext("2d").scale(devicePixelRatio, devicePixelRatio);
-    return canvas.getContext("2d");
+  // A mask's own pixels at each row of the screen, so the time doesn't grow with the film.
+  onScreen(mask, [width, height], box) {
+    if (this.drawn.has(mask)) return this.drawn.get(mask);
+    const rows = Array.from({ length: this.node.clientHeight }, (_, y) =>
+      combined((mask[Math.floor(((y + 0.5 - box.y) / box.height) * height)] ?? []).map((it) => Math.round(box.x + (it * box.width) / width)), [], either));
+    const found = { area: new Path2D(), edge: new Path2D(), middle: null };
+    const add = (path, row, y) => row.forEach((start, at) => at % 2 || path.rect(start, y, row[at + 1] - start, 1));
+    let widest = 0;
+    rows.forEach((row, y) => {
+      const core = (reach) => [-reach, reach].reduce((kept, step) => combined(kept, rows[y + step] ?? [], both), row);
+      const narrowed = row.map((it, at) => (at % 2 ? Math.max(it - 2, row[at - 1]) : Math.min(it + 2, row[at + 1])))
+        .map((it, at, all) => (at % 2 ? Math.max(it, all[at - 1]) : it));
+      add(found.area, row, y);
+      add(found.edge, combined(row, combined(core(2), narrowed, both), firstOnly), y);
+      const roomy = [core(40), core(6)].find((it) => it.length) ?? [];
+      const score = roomy.length && roomy[1] - roomy[0] + (core(40).length ? 1e5 : 0);
+      if (score > widest) [widest, found.middle] = [score, [(roomy[0] + roomy[1]) / 2, y + 5]];
+    });
+    this.drawn.set(mask, found);
+    return found;
   }
-}
 
-function placed(path, box) {
-  const moved = new Path2D();
-  moved.addPath(path, new DOMMatrix([box.width / UNITS, 0, 0, box.height / UNITS, box.x, box.y]));
-  return moved;
+  cleared(canvas) {
+    const [width, height] = [this.node.clientWidth, this.node.clientHeight].map((it) => Math.round(it * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    const context = canvas.getContext("2d");
+    context.reset();
+    context.scale(devicePixelRatio, devicePixelRatio);
+    return context;
+  }
 }

@@ -1,17 +1,19 @@
 """Taking decisions: `medtta.decide`, and what the review page calls."""
 
 import getpass
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from medtta.errors import MedttaError
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.sources import checksum, read_source
+from medtta.models.structures import LUNGS, Structure, named
 from medtta.report.publish import write_reviews, write_tables
-from medtta.store.corrections import has_lungs, new_decision, own_output, read_correction
+from medtta.settings import Settings
+from medtta.store.classes import class_kinds, own_output
+from medtta.store.corrections import LOST, Correction, as_it_stands, has_lungs, new_decision, read_correction
 from medtta.store.folders import is_writable
 from medtta.store.index import Index
 from medtta.store.opening import open_index
@@ -22,7 +24,7 @@ from medtta.store.views import sync_views
 LONGEST_COMMENT = 2000
 CHANGED = "the radiograph has changed since it was segmented; run `medtta adapt` again first"
 KINDS: dict[str, Kind] = {"accept": "accepted", "reject": "rejected", "undo": "undone", "comment": "commented"}
-Correct = Callable[[Record], np.ndarray]
+Correct = Callable[[Record], Correction]
 
 
 class Outdated(MedttaError):
@@ -37,17 +39,21 @@ def decide(
     mask: str | Path | None = None,
     comment: str = "",
     reviewer: str | None = None,
+    classes: str | Sequence[str] = (),
 ) -> Result:
     """Record a person's decision on one radiograph, and bring masks/ in line. Returns its new row.
 
     Args:
         file: as results.csv names it; or its path, or its SOP Instance UID.
         decision: `accept`, `reject`, `undo` or `comment`.
-        mask: with `accept`, a corrected mask of the lungs, in any format that labels may have.
+        mask: with `accept`, a corrected mask of the lungs or of several classes, in any format that labels may have.
         reviewer: by default the account's name.
+        classes: accept or reject only these. Accepting some rejects the others, and rejecting some accepts the others.
     """
     with open_index(Path(run), to_change=True) as index, quiet_pydicom(), index.lock:
         correct = (lambda record: _read(index, record, Path(mask))) if mask else None
+        if classes:
+            correct, decision = _some_classes(index, correct, classes, decision.casefold()), "accept"
         result = take_decision(index, _find(index, str(file)), decision, reviewer, comment, correct)
         write_tables(index)
     return result
@@ -61,6 +67,7 @@ def take_decision(
     comment: str = "",
     correct: Correct | None = None,
     seen: str | None = None,
+    is_spot_check: bool = False,
 ) -> Result:
     """`seen` is the `revision` that the reviewer was shown. Of the tables, only reviews.csv is brought up to date."""
     if verb.casefold() not in KINDS or (correct and verb.casefold() != "accept"):
@@ -78,15 +85,64 @@ def take_decision(
             raise MedttaError(f"{file} is no longer in the run")
         _check(index, record, kind, comment)
         corrected = correct(record) if correct else None  # First, since the mask may lie in a folder that will change.
-        if corrected is not None and has_lungs(index) and not corrected.any():
+        if corrected and set(corrected.rejected) == corrected.classes.keys():
+            kind, corrected = "rejected", None
+        if corrected and has_lungs(index) and not corrected.rejected and not corrected.mask(index).any():
             raise MedttaError("the corrected mask is empty; reject the study instead")
         sync_views(index, [file])
         if seen not in (None, revision(index, record)):
             raise Outdated("this study was decided on elsewhere, or has changed, in the meantime; look at it again")
-        index.add_decision(new := new_decision(index, record, kind, reviewer or getpass.getuser(), comment, corrected))
+        if _repeats(index, record, kind, corrected):
+            if not comment.strip():
+                return index.result(file)
+            kind, corrected = "commented", None
+        comment = _with_classes(index, record, corrected, comment) if corrected else comment
+        new = new_decision(index, record, kind, reviewer or getpass.getuser(), comment, corrected)
+        index.add_decision(replace(new, is_spot_check=is_spot_check))
         sync_views(index)
         write_reviews(index, new)
         return index.result(file)
+
+
+def _repeats(index: Index, record: Record, kind: Kind, corrected: Correction | None) -> bool:
+    """Whether that decision already stands."""
+    if not (standing := index.approval(record)).decision or kind in ("undone", "commented"):
+        return False
+    if corrected and (present := as_it_stands(index, record)) and standing.correction:
+        return (
+            standing.is_approved
+            and not corrected.changed_from(present)
+            and {*corrected.rejected} == {*present.rejected}
+        )
+    return not corrected and standing.is_approved == (kind == "accepted")
+
+
+def _with_classes(index: Index, record: Record, corrected: Correction, comment: str) -> str:
+    """In a run of several classes, the comment says which were touched."""
+    touched = {"corrected": corrected.changed_from(as_it_stands(index, record)), "rejected": corrected.rejected}
+    said = "; ".join(f"{', '.join(names)} {how}" for how, names in touched.items() if names and class_kinds(index))
+    return f"{comment} ({said})".strip() if said else comment
+
+
+def _some_classes(index: Index, correct: Correct | None, classes: str | Sequence[str], verb: str) -> Correct:
+    if verb not in ("accept", "reject"):
+        raise MedttaError("classes go with accept or reject")
+    structures = [
+        Structure(0, name, "lung" if kind == "lung" else "unknown") for name, kind in class_kinds(index).items()
+    ]
+    chosen = [it.name for it in named(Settings.load({"classes": classes}).classes, structures or [LUNGS], "classes")]
+
+    def with_rejections(record: Record) -> Correction:
+        if (masks := correct(record) if correct else as_it_stands(index, record)) is None:
+            raise MedttaError(LOST)
+        rejected = [
+            it
+            for it in masks.classes
+            if (it in chosen or it in masks.rejected if verb == "reject" else it not in chosen)
+        ]
+        return replace(masks, rejected=rejected)
+
+    return with_rejections
 
 
 def revision(index: Index, record: Record) -> str:
@@ -119,7 +175,7 @@ def _find(index: Index, name: str) -> str:
     )
 
 
-def _read(index: Index, record: Record, path: Path) -> np.ndarray:
+def _read(index: Index, record: Record, path: Path) -> Correction:
     if not path.is_file():
         raise MedttaError(f"the mask {path} does not exist")
     try:

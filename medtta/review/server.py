@@ -27,10 +27,10 @@ from medtta.io.inventory import quiet_pydicom
 from medtta.io.text import printable
 from medtta.report.page import render_page
 from medtta.report.publish import write_tables
-from medtta.review.brush import Stroke, painted
 from medtta.review.decisions import Outdated, revision, take_decision
+from medtta.review.spans import Spans, from_spans
 from medtta.review.studies import describe_study, full_picture, inside
-from medtta.store.corrections import present_mask
+from medtta.store.corrections import LOST, Correction, as_it_stands
 from medtta.store.folders import is_writable
 from medtta.store.index import Index
 from medtta.store.layout import PREVIEW
@@ -39,7 +39,7 @@ from medtta.store.records import Record
 from medtta.store.views import sync_views, touched_files
 
 HOST = "127.0.0.1"
-LARGEST_REQUEST = 4 * 2**20
+LARGEST_REQUEST = 32 * 2**20
 ROWS_A_SECOND = 5000
 """The tables are written again after a pause that grows with the run, so that they hold no reviewer up."""
 HEADERS = {
@@ -49,6 +49,13 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+OUT_OF_DATE = """<!doctype html><title>medtta</title>
+<p>This link is out of date. Open the address that <code>medtta review</code> printed; earlier links then work again.
+<script>
+const now = localStorage.getItem("address");
+if (now && now !== location.pathname) location.replace(now + location.hash);
+</script>"""
+"""The secret is new at each start. A browser that has been given it finds it again by itself."""
 
 
 class Posted(BaseModel):
@@ -56,7 +63,11 @@ class Posted(BaseModel):
     decision: str
     seen: str
     comment: str = ""
-    strokes: list[Stroke] = []
+    masks: dict[str, Spans] = {}
+    """Upright, of the classes that were changed."""
+    rejected: list[str] | None = None
+    """Where that was changed."""
+    is_spot_check: bool = False
 
 
 def serve_review(
@@ -71,7 +82,7 @@ def serve_review(
     with ExitStack() as held, quiet_pydicom():
         index = held.enter_context(open_index(Path(run), to_change=is_writable(Path(run))))
         try:
-            listening = held.enter_context(socket.create_server((HOST, port)))
+            listening = held.enter_context(_listen(index, port))
         except (OSError, OverflowError) as error:
             raise MedttaError(f"can't listen on port {port} ({one_line(error)}); choose another --port") from None
         site = Site(index, reviewer, held.enter_context(closing(Decoders(2))), listening.getsockname()[1])
@@ -92,6 +103,17 @@ def serve_review(
         finally:
             site.timer.cancel()
             site.publish()
+
+
+def _listen(index: Index, port: int) -> socket.socket:
+    """On the port of last time, if it is free: a browser keeps unsaved work by port, and old links hold it."""
+    with suppress(OSError):
+        if not port and (earlier := index.fact("_review_port")):
+            return socket.create_server((HOST, earlier))
+    listening = socket.create_server((HOST, port))
+    if is_writable(index.run):
+        index.note(_review_port=listening.getsockname()[1])
+    return listening
 
 
 class Site:
@@ -124,7 +146,7 @@ class Site:
         is_ours = host in self.hosts and (origin == f"http://{host}" or (origin is None and request.method == "GET"))
         given = request.scope["path"].removeprefix("/").partition("/")[0]
         if not (is_ours and secrets.compare_digest(given.encode(errors="replace"), self.secret.encode())):
-            return Response("Use the address that `medtta review` printed.", 403, HEADERS, "text/plain")
+            return HTMLResponse(OUT_OF_DATE, 403, HEADERS)
         try:
             response = await answer(request)
         except (MedttaError, OSError, ValidationError) as error:
@@ -153,16 +175,24 @@ class Site:
 
     async def decide(self, request: Request) -> Response:
         if not 0 < int(request.headers.get("content-length", 0)) <= LARGEST_REQUEST:
-            raise MedttaError("that is too many strokes for one correction; save, and then go on")
+            raise MedttaError("that correction is too large to save")
         return await run_in_threadpool(self._decide, Posted.model_validate_json(await request.body()))
 
     def _decide(self, posted: Posted) -> Response:
-        def correct(record: Record) -> np.ndarray:
-            if (mask := present_mask(self.index, record)) is None:
-                raise MedttaError("the run has lost this mask; `medtta adapt` makes it again")
-            return painted(mask, posted.strokes, record.turn)
+        def correct(record: Record) -> Correction:
+            if (present := as_it_stands(self.index, record)) is None:
+                raise MedttaError(LOST)
+            rejected = present.rejected if posted.rejected is None else posted.rejected
+            if not present.classes.keys() >= {*posted.masks, *rejected}:
+                raise MedttaError("the run has no such class; reload the page")
+            shape = record.turn.apply(next(iter(present.classes.values()))).shape
+            changed = {
+                name: np.ascontiguousarray(record.turn.undo(from_spans(it, shape))) for name, it in posted.masks.items()
+            }
+            return Correction(present.classes | changed, rejected)
 
-        record, how = self._known(posted.file), (posted.comment, correct if posted.strokes else None, posted.seen)
+        record, is_edited = self._known(posted.file), posted.masks or posted.rejected is not None
+        how = posted.comment, correct if is_edited else None, posted.seen, posted.is_spot_check
         result = take_decision(self.index, record.file, posted.decision, self.reviewer, *how)
         self.timer.cancel()
         self.timer = threading.Timer(self.pause, self.publish)

@@ -10,28 +10,32 @@ from medtta.errors import MedttaError
 from medtta.io.decoders import Decoders
 from medtta.io.dicom_header import read_dicom, text
 from medtta.io.masks import png
+from medtta.io.outlines import from_script
 from medtta.io.sources import open_source
-from medtta.report.outlines import from_script, mask_outline
 from medtta.review.decisions import CHANGED, has_changed, input_of, revision
+from medtta.review.spans import as_spans
 from medtta.settings import Settings
-from medtta.store.corrections import present_mask
+from medtta.store.corrections import as_it_stands
 from medtta.store.index import Index
 from medtta.store.layout import LABEL_OUTLINES, VIEW, view_name
 from medtta.store.records import REVIEW_COLUMNS, Record
 
-OUTLINE_SIDE = 1200
-
 
 def describe_study(index: Index, record: Record) -> dict[str, Any]:
     """The accession number and date come from the input each time, and are never stored."""
-    view, label = (_stored_view(index, folder, record) for folder in ("previews", LABEL_OUTLINES))
-    outlines, result = view.get("outlines", {}) | label.get("outlines", {}), index.approval(record).result
-    seen = revision(index, record)  # Before the mask is read, so that it can only be too old
-    if (mask := present_mask(index, record)) is not None:
-        outlines["mask"] = mask_outline(record.turn.apply(mask), OUTLINE_SIDE)
+    view, label = (
+        _stored_view(index, it, record) for it in ("previews", index.fact("_label_outlines", LABEL_OUTLINES))
+    )
+    result, seen = index.approval(record).result, revision(index, record)  # Before the masks, so it can only be too old
+    present = as_it_stands(index, record) if record.outputs else None
+    upright = {name: record.turn.apply(it) for name, it in present.classes.items()} if present else {}
     return view | {
-        "outlines": outlines,
-        "row": {name: getattr(result, name) for name in ("status", "confidence", "reason", "review", "note")},
+        "outlines": view.get("outlines", {}) | label.get("outlines", {}),
+        "masks": {name: as_spans(it) for name, it in upright.items()},
+        "size": next((it.shape[::-1] for it in upright.values()), None),
+        "rejected": present.rejected if present else [],
+        "row": {name: getattr(result, name) for name in ("status", "review", "note")},
+        "flagged": [name for name, it in result.classes.items() if it.reason],
         "history": [{name: getattr(it, name) for name in REVIEW_COLUMNS} for it in index.decisions_on(record)],
         "revision": seen,
         "checksum": record.checksum,

@@ -119,7 +119,7 @@ class Sender:
             sync_views(index, [file])
             if (record := index.record(file)) is None:
                 return
-            correction, statement = index.approval(record).correction, "SELECT content FROM views WHERE name = ?"
+            correction, statement = index.approval(record).edition, "SELECT content FROM views WHERE name = ?"
             approved = {
                 it: index.first(statement, view_name(folder_of(it), file, suffix_of(it))) for it in SENT_OUTPUTS
             }

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from medtta.anatomy.names import kind_of
+from medtta.io.names import words
 from medtta.reasons import in_english, main_code
 from medtta.store.layout import (
     BACKGROUND,
@@ -11,6 +13,7 @@ from medtta.store.layout import (
     CORRECTED,
     IF_ABSTAINED,
     PNG,
+    SEG,
     Output,
     folder_of,
     suffix_of,
@@ -35,6 +38,7 @@ class Copy(NamedTuple):
     output: Output
     is_reviewed: bool = False
     """As a person approved it, and not as the model left it."""
+    of_class: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class Approval:
     @property
     def correction(self) -> str:
         return self.decision.correction if self.decision else ""
+
+    @property
+    def edition(self) -> str:
+        return self.decision.edition if self.decision else ""
 
     @property
     def corrections(self) -> list[Decision]:
@@ -82,6 +90,14 @@ def approval(record: Record, decisions: Sequence[Decision]) -> Approval:
     columns["note"] = "; ".join(filter(None, [result.note, took_out, LAPSED * bool(lapsed)]))
     if decision:
         columns["review"] = "corrected" if decision.correction and _is_approved(result, decision) else decision.decision
+        columns["classes"] = {
+            name: replace(it, review="rejected" if name in decision.rejected else columns["review"])
+            for name, it in result.classes.items()
+        }
+        alone = f"rejected in review: {', '.join(decision.rejected)}" * bool(
+            decision.rejected and _is_approved(result, decision)
+        )
+        columns["note"] = "; ".join(filter(None, [columns["note"], alone]))
     return Approval(
         record,
         replace(result, **columns),
@@ -139,16 +155,22 @@ def _copies(record: Record, result: Result, decision: Decision | None) -> tuple[
             own_folder = f"{BEFORE_REVIEW}/{folder}"
         name = ""
         if not (decision and decision.left.get(output) == ""):
-            copies[name := view_name(own_folder, record.file, suffix_of(output))] = Copy(output)
+            is_redrawn = bool(folder == "previews" and decision and decision.correction)
+            copies[name := view_name(own_folder, record.file, suffix_of(output))] = Copy(output, is_redrawn)
         if (
             decision
             and is_approved
             and folder in IF_ABSTAINED
             and not (decision.correction and folder == "probabilities")
+            and (decision.has_mask or folder != "masks" or output.endswith(SEG))
         ):
             copies[name := view_name(folder, record.file, suffix_of(output))] = Copy(output, is_reviewed=True)
         if folder in _COLUMN_OF:
             columns.setdefault(_COLUMN_OF[folder], name)
     if decision and is_approved and decision.correction:
-        copies[view_name(CORRECTED, record.file, PNG)] = Copy(CORRECTED + PNG, is_reviewed=True)
+        if decision.has_mask:
+            copies[view_name(CORRECTED, record.file, PNG)] = Copy(CORRECTED + PNG, is_reviewed=True)
+        for called in (it for it in decision.classes if it not in decision.rejected and kind_of(it) != "lung"):
+            place = view_name(f"{CORRECTED}/{'_'.join(words(called)) or 'class'}", record.file, PNG)
+            copies[place] = Copy(CORRECTED + PNG, is_reviewed=True, of_class=called)
     return copies, columns

@@ -1,31 +1,58 @@
-"""A person's corrected mask: reading it, and the decision that keeps it."""
+"""A person's corrected masks: reading them, and the decision that keeps them."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from medtta.errors import MedttaError
+from medtta.imaging.dice import dice
 from medtta.io import masks
-from medtta.io.labels.reading import LabelFile, Subject, better_flip, read_label, read_mask
+from medtta.io.labels.classes import named_classes
+from medtta.io.labels.reading import Label, LabelFile, Subject, better_flip, read_label, read_mask
 from medtta.io.text import now
+from medtta.store.classes import (
+    LUNGS,
+    Classes,
+    class_kinds,
+    exclusive_classes,
+    in_mask,
+    own_output,
+    present_classes,
+    with_mask,
+)
 from medtta.store.index import Index
-from medtta.store.layout import PNG, folder_of
-from medtta.store.objects import add_object, has_object
+from medtta.store.layout import PNG
+from medtta.store.objects import add_object
 from medtta.store.own_files import write_own
 from medtta.store.records import Decision, Kind, Record
 
-
-def own_output(run: Path, record: Record, *folders: str) -> Path | None:
-    """The model's, from the first of `folders` that has it."""
-    names = (name for folder in folders for output, name in record.outputs.items() if folder_of(output) == folder)
-    return next((run / name for name in names if has_object(run, name)), None)
+LOST = "the run has lost this radiograph's mask; `medtta adapt` makes it again"
 
 
-def present_mask(index: Index, record: Record) -> np.ndarray | None:
-    """The latest correction that stands, or else the model's."""
-    correction = index.approval(record).correction
-    path = index.run / correction if correction else own_output(index.run, record, "masks")
-    return read_mask(path) if path else None
+@dataclass(frozen=True)
+class Correction:
+    classes: Classes
+    """All of the run's, changed or not."""
+    rejected: Sequence[str] = ()
+
+    def mask(self, index: Index) -> np.ndarray:
+        """What belongs in `masks/`."""
+        parts = in_mask(class_kinds(index))
+        return np.logical_or.reduce(
+            [self.classes[it] for it in [it for it in parts if it not in self.rejected] or parts]
+        )
+
+    def changed_from(self, other: Correction | None) -> list[str]:
+        return [name for name, it in self.classes.items() if not (other and np.array_equal(it, other.classes[name]))]
+
+
+def as_it_stands(index: Index, record: Record) -> Correction | None:
+    """The latest correction, or else the model's masks. None if they are lost."""
+    decision = index.approval(record).decision
+    classes = present_classes(index, record, decision)
+    return Correction(classes, decision.rejected if decision else ()) if classes else None
 
 
 def has_lungs(index: Index) -> bool:
@@ -33,31 +60,79 @@ def has_lungs(index: Index) -> bool:
     return bool(index.fact("lung_classes") or not index.fact("classes"))
 
 
-def read_correction(index: Index, record: Record, path: Path) -> np.ndarray:
+def read_correction(index: Index, record: Record, path: Path) -> Correction:
+    """From a label of some classes, by their names or the run's own numbers; or else of the lungs."""
     if (of_its_size := own_output(index.run, record, "masks", "uncertain")) is None:
-        raise MedttaError("the run has lost this radiograph's mask; `medtta adapt` makes it again")
-    like = read_mask(of_its_size)
-    subject = Subject(like.shape, record.grid, record.result.sop_uid)
-    label = read_label([LabelFile(path)], subject)
-    if not has_lungs(index):
-        return label.region
-    if misplaced := better_flip(lungs := label.lungs(), like):
+        raise MedttaError(LOST)
+    like, kinds = read_mask(of_its_size), class_kinds(index)
+    label = read_label([LabelFile(path)], Subject(like.shape, record.grid, record.result.sop_uid))
+    present = as_it_stands(index, record) or (None if kinds else Correction({LUNGS: like}))
+    if present is None:
+        raise MedttaError(LOST)
+    if given := kinds and _classes_in(label, present.classes, in_mask(kinds)):
+        new = Correction(_over(index, given, present.classes), [it for it in present.rejected if it not in given])
+    else:
+        classes = with_mask(index, record, present.classes, label.lungs() if has_lungs(index) else label.region)
+        new = Correction(classes, [it for it in present.rejected if it not in in_mask(kinds)])
+    if has_lungs(index) and (misplaced := better_flip(new.mask(index), like)):
         raise MedttaError(f"it seems to lie the wrong way round: against the model's, {misplaced}")
-    return lungs
+    return new
+
+
+def _classes_in(label: Label, present: Classes, parts: Sequence[str]) -> Classes:
+    """Numbers are the run's own if each class is more like the model's of that number than like any other."""
+    if named := named_classes(label.segments, [*present]):
+        return named
+    names = {str(number): name for number, name in enumerate(present, 1)}
+    given = {names[number]: mask for number, mask in label.segments if number in names}
+    if len(given) < max(len(label.segments), 2) or not given.keys() - set(parts):
+        return {}
+    step = max(min(label.region.shape) // 256, 1)
+    for name, mask in given.items():
+        likeness = {other: float(dice(mask[::step, ::step], it[::step, ::step])) for other, it in present.items()}
+        if max(likeness.values()) > max(likeness[name], 0.5):
+            return {}
+    return dict.fromkeys(present, np.zeros_like(label.region)) | given
+
+
+def _over(index: Index, given: Classes, present: Classes) -> Classes:
+    """A label map can't show the lung beneath a clavicle, so there the lung stays as it was."""
+    kinds, exclusive = class_kinds(index), exclusive_classes(index)
+    covering = [it for name, it in given.items() if kinds[name] != "lung" and name not in exclusive]
+    nothing = np.zeros_like(next(iter(given.values())))
+    covered = np.logical_or.reduce([nothing, *covering])
+    claimed = np.logical_or.reduce([nothing, *(it for name, it in given.items() if name in exclusive)])
+    kept = {name: it & ~claimed if name in exclusive else it for name, it in present.items()}
+    return kept | {name: it | (present[name] & covered) if kinds[name] == "lung" else it for name, it in given.items()}
 
 
 def new_decision(
-    index: Index, record: Record, kind: Kind, reviewer: str, comment: str, corrected: np.ndarray | None = None
+    index: Index, record: Record, kind: Kind, reviewer: str, comment: str, corrected: Correction | None = None
 ) -> Decision:
-    """An acceptance or a rejection is of the mask that there is now, which may be an earlier correction."""
-    standing = index.approval(record)
-    picture, correction, copy = record.picture, standing.correction, ""
+    """An acceptance or a rejection is of the masks that there are now, which may be an earlier correction."""
+    standing, picture = index.approval(record), record.picture
     if kind == "undone":
         if (latest := standing.decision or standing.lapsed) is None:
             raise MedttaError(f"{record.file} has no decision to undo")
         picture = latest.picture
-    if corrected is not None:
-        correction = add_object(index.run, content := masks.png(corrected), durable=True)
-        write_own(index.run, copy := f"reviews/{Path(correction).name}{PNG}", content, durable=True)
     about = f"x{picture}"  # With a letter first, a spreadsheet leaves it as text.
-    return Decision(now(), reviewer, record.file, kind, comment, copy, about, picture, record.mask_hash, correction)
+    new = Decision(now(), reviewer, record.file, kind, comment, "", about, picture, record.mask_hash)
+    if corrected is None:
+        old = standing.decision or new
+        return replace(
+            new, correction=old.correction, classes=old.classes, rejected=old.rejected, has_mask=old.has_mask
+        )
+
+    def keep(mask: np.ndarray) -> str:
+        return add_object(index.run, masks.png(mask), durable=True)
+
+    correction, kinds = keep(mask := corrected.mask(index)), class_kinds(index)
+    write_own(index.run, copy := f"reviews/{Path(correction).name}{PNG}", masks.png(mask), durable=True)
+    return replace(
+        new,
+        mask=copy,
+        correction=correction,
+        classes={name: keep(it) for name, it in corrected.classes.items() if kinds},
+        rejected=[*corrected.rejected],
+        has_mask=not any(kinds[it] == "lung" for it in corrected.rejected),
+    )

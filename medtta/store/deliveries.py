@@ -54,7 +54,7 @@ def add_delivery(index: Index, delivery: Delivery) -> None:
 def note_withdrawals(index: Index, approvals: Iterable[Approval]) -> None:
     """A mask that a correction has taken the place of is not withdrawn: the correction names it."""
     for it in approvals if index.fact("served") else ():
-        standing = {"", *(decision.correction for decision in it.corrections)} if it.is_approved else set()
+        standing = {"", *(decision.edition for decision in it.corrections)} if it.is_approved else set()
         why = "a person rejected it" if it.result.review == "rejected" else "the decision on it was undone"
         why = MOVED if it.result.reason_code == "moved" else why
         for sent in deliveries(index, "file = ? AND withdrawn = ''", it.record.file):

@@ -7,7 +7,7 @@ import numpy as np
 
 from medtta.errors import MedttaError
 from medtta.io.labels.reading import read_mask
-from medtta.store.corrections import new_decision, present_mask, read_correction
+from medtta.store.corrections import as_it_stands, new_decision, read_correction
 from medtta.store.index import Index
 from medtta.store.layout import IF_ABSTAINED, SEG, Output, suffix_of, view_name
 from medtta.store.objects import add_object
@@ -40,15 +40,15 @@ def decision_by_hand(
         comment = f"a person put its mask into {folder}/"
         return replace(new_decision(index, record, "accepted", BY_HAND, comment), left=taken_out)
     try:
-        mask = read_correction(index, record, index.run / name)
+        corrected = read_correction(index, record, index.run / name)
     except MedttaError as error:
         comment = f"a person's file in {folder}/ can't be its mask, and was set aside: {error}"
         return replace(new_decision(index, record, "rejected", BY_HAND, comment), left={output: ""})
-    if not is_new and np.array_equal(mask, present_mask(index, record)):  # type: ignore[arg-type]
+    if not is_new and not corrected.changed_from(as_it_stands(index, record)):
         return None  # It was only saved again.
-    decision = new_decision(index, record, "corrected", BY_HAND, f"a person edited its mask in {folder}/", mask)
+    decision = new_decision(index, record, "corrected", BY_HAND, f"a person edited its mask in {folder}/", corrected)
     # Their file stays in place only as a plain mask of the right size. A SEG would keep the model's UID and label.
-    if output.endswith(SEG) or not np.array_equal(read_mask(index.run / name), mask):
+    if output.endswith(SEG) or not np.array_equal(read_mask(index.run / name), corrected.mask(index)):
         return decision
     theirs = add_object(index.run, (index.run / name).read_bytes(), durable=True)
     return replace(decision, left={output: theirs})

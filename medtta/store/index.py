@@ -116,7 +116,9 @@ class Index(Database):
         """All that are in use."""
         used = {it for (it,) in self.stream("SELECT value FROM results, json_each(record, '$[5]')")}
         used.update(it for (it,) in self.stream("SELECT content FROM views UNION ALL SELECT content FROM sent"))
-        used.update(name for it in self.decisions() for name in (it.correction, *it.left.values()))
+        used.update(
+            name for it in self.decisions() for name in (it.correction, *it.left.values(), *it.classes.values())
+        )
         return used | {it.tensors for it in self.scanners()}
 
     # Decisions

@@ -124,6 +124,18 @@ class Decision:
     """The object of the mask that was decided on, unless that was the model's."""
     left: Mapping[Output, str] = field(default_factory=dict)
     """For a decision that was made by editing the folder: the person's own file, or nothing where they took one out."""
+    classes: Mapping[str, str] = field(default_factory=dict)
+    """With a correction, in a run of several classes: the object of each."""
+    rejected: Sequence[str] = ()
+    """The classes that were rejected alone."""
+    has_mask: bool = True
+    """False where a lung was, so that `masks/` can't hold the lungs."""
+    is_spot_check: bool = False
+
+    @property
+    def edition(self) -> str:
+        """Tells one correction from another. Nothing for the model's own masks."""
+        return self.correction + (digest(repr([self.classes, [*self.rejected]])) if self.classes else "")
 
 
 @dataclass(frozen=True)

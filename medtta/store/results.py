@@ -22,6 +22,8 @@ class ClassResult:
     expected_dice_before: float | None = None
     expected_dice_after: float | None = None
     reason_code: str = ""
+    review: str = ""
+    """As the study's, unless this class was rejected alone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,9 +70,7 @@ class ClassLabels:
             segments = [
                 (f"{path.parent.name} {path.name} lung", it[1]) for path, it in zip(paths, segments, strict=True)
             ]
-        parts = {name: [mask for called, mask in segments if _is_named(called, name, False)] for name in self.names}
-        named = {name: np.logical_or.reduce(masks) for name, masks in parts.items() if masks}
-        found = named or self._numbered(segments)
+        found = named_classes(segments, self.names) or self._numbered(segments)
         return dict.fromkeys(self.findings, np.zeros_like(segments[0][1])) | found if found else {}
 
     def _numbered(self, segments: list[Segment]) -> dict[str, np.ndarray]:
@@ -90,6 +88,12 @@ class ClassLabels:
         if self.lungs and not _may_be_lungs(np.logical_or.reduce([numbered[it] for it in self.lungs]), segments):
             raise Unreadable(f"its classes are not numbered in the order {', '.join(self.names)}")
         return numbered
+
+
+def named_classes(segments: Sequence[Segment], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Those of `names` that any segment is named for."""
+    parts = {name: [mask for called, mask in segments if _is_named(called, name, False)] for name in names}
+    return {name: np.logical_or.reduce(masks) for name, masks in parts.items() if masks}
 
 
 def _may_be_lungs(mask: np.ndarray, segments: list[Segment]) -> bool:

@@ -25,8 +25,9 @@ Old = dict[str, Any]
 """A journal's line. Its `outputs` are paths, each with its checksum; format 1 kept none."""
 _PATHS = ("mask", "abstention_mask", "probabilities", "preview", "labelmap")
 _UNDER = re.compile(r"(?:; )?(?:expected Dice|confidence) [^;]+ is under ([\d.]+)$")
+_NEW_NAME, _OLD_NAME = re.escape("the built-in model"), "the reference(?: network)?"
 _SENTENCES = {
-    code: re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>.+)", re.escape(text)))
+    code: re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>.+)", re.escape(text).replace(_NEW_NAME, _OLD_NAME)))
     for code, text in ENGLISH.items()
     if text != "{why}"
 }

@@ -107,7 +107,7 @@ class _Conversion:
     def convert(self, description: Mapping[str, Any]) -> None:
         index, run = self.index, self.index.run
         with index.transaction():
-            index.note(**_facts(run, description))
+            index.note(**_facts(run, description), _label_outlines="work/labels")
             olds = [(it["record"], it["places"]) for it in retired(run)] + [
                 (it, None) for it in old_records(run).values()
             ]
