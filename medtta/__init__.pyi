@@ -48,7 +48,9 @@ from .transforms.load import LoadRadiograph as LoadRadiograph
 from .transforms.load import LoadRadiographd as LoadRadiographd
 
 __version__: str
+from .adaptation.base import Adapter as Adapter
 from .evaluation.check import check as check
+from .evaluation.sampling import sample as sample
 from .networks.nnunet import EvenWindows as EvenWindows
 from .networks.nnunet import NnUNet as NnUNet
 from .transforms.nnunet import NormalizeExposedd as NormalizeExposedd

@@ -21,9 +21,9 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
-        if language == "python":
+        if language == "python" and not code.startswith("# "):
             exec(code, names)
-        elif language == "yaml":
+        elif language in ("yaml", "python"):  # A file, named in its first line
             (tmp_path / code.partition("\n")[0].removeprefix("# ")).write_text(code)
         elif language == "sh":
             for command in re.findall(r"^medtta (.*)", code.replace("\\\n", ""), re.M):

@@ -174,7 +174,10 @@ class Adapter:
 
     def summary(self) -> tuple[bool, str]:
         """Whether the model is adapted, and how."""
-        return False, "Not adapted: the method is none."
+        if type(self) is Adapter:
+            return False, "Not adapted: the method is none."
+        has_changed = bool(self.state())
+        return has_changed, f"Adapted by {type(self).__name__}." if has_changed else "Not adapted: nothing has changed."
 
     def forward(self, images: Tensor) -> Tensor:
         return main_output(self.network(images), images.shape[-2:])

@@ -31,6 +31,8 @@ class Completeness:
     hidden: list[Reason]
     trimmed: str
     """Too little to matter to the mask."""
+    has_both_walls: bool
+    """Neither lung's outer side is trimmed, so the chest's width can be measured."""
 
     @property
     def faults(self) -> list[Reason]:
@@ -46,6 +48,7 @@ def completeness_of(lungs: np.ndarray, grey: np.ndarray) -> Completeness:
         [because("cut_off", parts=cut)] * bool(cut),
         list(filter(None, [_whited_out(sides, grey), _shortened(sides)])),
         f"the picture's edge slightly trims {trimmed}" * bool(trimmed and not cut),
+        all(it <= TRIMMED["outer side"] for it in contact["outer side"].values()),
     )
 
 

@@ -1,7 +1,7 @@
 """The application, and the commands of a site audit."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -9,16 +9,15 @@ from typer import Option
 import medtta
 from medtta.cli import display
 from medtta.cli.daily import decide, review, serve, withdrawn
+from medtta.cli.labelled import calibrate, compare, evaluate, sample
 from medtta.cli.models import check, export, train
 from medtta.cli.options import (
     Classes,
     Config,
     Device,
     Formats,
-    Ignore,
     Input,
     Json,
-    Labels,
     Method,
     Model,
     RunFolder,
@@ -133,71 +132,7 @@ def flagged(run: RunFolder, json: Json = False) -> None:
     (display.show_json if json else display.show_flagged)(medtta.flagged(run))
 
 
-@app.command()
-def evaluate(
-    run: RunFolder,
-    labels: Labels,
-    ignore: Ignore = None,
-    out: Annotated[Path | None, Option(help="A folder for the scores. By default they go into the run.")] = None,
-    json: Json = False,
-) -> None:
-    """Score a run against labels, for each scanner."""
-    evaluation = medtta.evaluate(run, labels=labels, ignore=ignore, out=out)
-    if json:
-        display.show_json(evaluation)
-    else:
-        display.show_evaluation(evaluation, run, out)
-
-
-@app.command()
-def compare(
-    input: Input,
-    labels: Labels,
-    out: Annotated[Path, Option(help="A folder for the table, the plot and each method's run.")],
-    ignore: Ignore = None,
-    methods: Annotated[str | None, Option(help="With commas between; by default all. none always runs.")] = None,
-    model: Model = "default",
-    trust_model: Trust = False,
-    config: Config = None,
-    device: Device = None,
-) -> None:
-    """Score several methods on one labelled folder."""
-    options: dict[str, Any] = {"model": model, "trust_model": trust_model, "config": config, "device": device}
-    with display.progress() as advance:
-        result = medtta.compare(
-            input, labels=labels, out=out, ignore=ignore, methods=methods, progress=advance, **options
-        )
-    display.show_comparison(result)
-
-
-@app.command()
-def calibrate(
-    run: RunFolder,
-    labels: Labels,
-    state: Annotated[Path, Option(help="The state folder to store the threshold in.")],
-    ignore: Ignore = None,
-    dice: Annotated[float, Option(help="Lungs under this Dice are a failure.")] = 0.85,
-    class_dice: Annotated[str | None, Option(help="The same for other classes, as heart=0.85,clavicles=0.7.")] = None,
-    rate: Annotated[float, Option(help="The share of accepted masks that may fail.")] = 0.05,
-    confidence: Annotated[float, Option(help="How sure that promise must be.")] = 0.9,
-    below_default: Annotated[bool, Option("--below-default", help="Allow a threshold under the default.")] = False,
-) -> None:
-    """Choose this site's threshold from labelled radiographs, with a guarantee."""
-    result = medtta.calibrate(
-        run,
-        labels=labels,
-        state=state,
-        ignore=ignore,
-        dice=dice,
-        class_dice=class_dice,
-        rate=rate,
-        confidence=confidence,
-        below_default=below_default,
-    )
-    display.show_calibration(result, state)
-
-
-for command in (check, review, decide, serve, withdrawn, export, train):
+for command in (sample, evaluate, compare, calibrate, check, review, decide, serve, withdrawn, export, train):
     app.command()(command)
 app.add_typer(state_app, name="state")
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from medtta.evaluation.check import Check
     from medtta.evaluation.compare import Comparison
     from medtta.evaluation.evaluate import Evaluation
+    from medtta.evaluation.sampling import Sample
     from medtta.evaluation.scoring import LabelProblem
     from medtta.pipeline.scan import Scan
     from medtta.store.results import Flag, Result, Run
@@ -190,9 +191,30 @@ def show_check(check: Check) -> None:
     line(f"Look at {check.sheet}. If its outlines and names are right, go on with --config {check.settings}")
 
 
-def show_evaluation(evaluation: Evaluation, run: Path, out: Path | None = None) -> None:
+def show_evaluation(evaluation: Evaluation, folder: Path) -> None:
     _scores(evaluation)
-    line(f"Wrote {(out or run) / 'evaluation.csv'}" + f", and added the scores to {run / 'report.html'}" * (not out))
+    if groups := evaluation.groups:
+        rows = [
+            (
+                it.tag,
+                it.value,
+                it.score.n,
+                it.score.dice,
+                f"{it.score.dice_low:.3f} to {it.score.dice_high:.3f}",
+                f"{it.score.coverage:.0%}",
+            )
+            for it in groups
+        ]
+        table(["By", "Group", "n", "Dice", "95% interval", "Coverage"], rows)
+    for it in (it for it in groups if it.clearly_worse):
+        line(f"Clearly worse than the rest: {it.tag} {it.value}, in {it.clearly_worse}.")
+    if asked := evaluation.requirements:
+        limits = [
+            (it.name, f"{'at least' if it.is_least else 'at most'} {it.limit:g}", it.value, it.bound, it.verdict)
+            for it in asked
+        ]
+        table(["Requirement", "Limit", "Mean", "95% bound", "Verdict"], limits)
+    line(f"Wrote {folder / 'evaluation.csv'} and {folder / 'acceptance.html'}")
 
 
 def _scores(evaluation: Evaluation) -> None:
@@ -236,23 +258,33 @@ def show_comparison(comparison: Comparison) -> None:
     order = {row.scanner: index for index, row in enumerate(comparison.rows)}
     rows = [
         (
-            it.scanner,
-            it.method,
-            it.n,
-            "yes" if it.adapted else "no",
-            it.dice,
+            *(it.scanner, it.method, it.n, "yes" if it.adapted else "no", it.dice),
             f"{it.gain:+.3f} ({it.gain_low:+.3f} to {it.gain_high:+.3f})",
+            "best"
+            if it.best == it.method
+            else f"{it.from_best:+.3f} ({it.from_best_low:+.3f} to {it.from_best_high:+.3f})",
+            f"{it.seconds:.1f}" if it.scanner == comparison.rows[-1].scanner else "",
         )
         for it in sorted(comparison.rows, key=lambda row: order[row.scanner])
     ]
-    table(["Scanner", "Method", "n", "Adapted", "Dice", "Gain over none (95% interval)"], rows)
+    table(
+        ["Scanner", "Method", "n", "Adapted", "Dice", "Gain over none (95% interval)", "From the best", "Seconds"], rows
+    )
     _label_problems(comparison.problems)
-    line(f"Wrote comparison.csv and comparison.png in {comparison.path}")
+    line(f"Wrote comparison.csv, comparison.md and comparison.png in {comparison.path}. The first two have each class.")
+
+
+def show_sample(sample: Sample, run: Path) -> None:
+    table(["Scanner", "Picked", "Of"], [(name, *counts) for name, counts in sample.scanners.items()])
+    for note in sample.notes:
+        line(note)
+    line(f"Label the pictures in {sample.path / 'images'}. Save each label under its picture's name, and then:")
+    line(f"  medtta evaluate {run} --labels {sample.path / 'labels'}")
 
 
 def show_calibration(it: Calibration, state: Path) -> None:
     _some([f"Not used: {note}" for note in it.notes], "that `medtta evaluate` lists")
-    line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled studies; {it.failures} fail.")
+    line(f"Threshold {it.threshold:g} accepts {it.accepted} of {it.labelled} labelled patients; {it.failures} fail.")
     limits = [f"{it.dice:g}" + " in the lungs" * bool(it.classes)] if it.dice else []
     limits += [f"{dice:g} in the {name}" for name, dice in it.classes.items() if dice != it.dice]
     limit = " or ".join(limits)

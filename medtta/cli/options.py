@@ -18,8 +18,10 @@ Config = Annotated[Path | None, Option(help="A YAML file of settings. Options ov
 Device = Annotated[str | None, Option(help="cpu or cuda. By default, CUDA where there is one.")]
 Tags = Annotated[str | None, Option(help="The DICOM keywords that name a scanner, with commas between.")]
 Table = Annotated[Path | None, Option(help="A CSV with the columns file and scanner.")]
-Method = Annotated[str | None, Option(help="auto (the default), input, none, adabn, tent, sar or itta.")]
-Formats = Annotated[str | None, Option(help="Any of png (the default), nifti, seg and overlay, with commas between.")]
+Method = Annotated[
+    str | None, Option(help="auto (the default), input, none, adabn, tent, sar, itta, or FILE.py:CLASS.")
+]
+Formats = Annotated[str | None, Option(help="Any of png (the default), nifti, seg, overlay and crop, with commas.")]
 Threshold = Annotated[float | None, Option(help="The lowest confidence to accept. A finished run takes a new one.")]
 Classes = Annotated[
     str | None,

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
 from medtta.imaging.labelmaps import as_labelmap
+from medtta.imaging.measurements import Measured, measure
 from medtta.imaging.turns import Turn
-from medtta.models.structures import Structure
+from medtta.models.structures import LUNGS, Structure
 
 LEVELS_PER_LOGIT = 16
 """Logits are enlarged as bytes, which is several times as fast as floats. They span -8 to 8."""
@@ -34,6 +35,10 @@ class Masks:
     @property
     def labelmap(self) -> np.ndarray:
         return as_labelmap(self.by_structure, [place for place, it in enumerate(self.structures) if it.is_lung])
+
+    def measured(self) -> Measured:
+        classes = {it.name: mask for it, mask in zip(self.structures, self.by_structure, strict=True)}
+        return measure(classes or {LUNGS.name: self.mask}, {it.name: it.kind for it in self.structures}, self.turn)
 
     @property
     def uncertain(self) -> np.ndarray:

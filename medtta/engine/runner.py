@@ -13,6 +13,7 @@ from medtta.abstention.trust import Rule
 from medtta.adaptation.base import Adapter, Outcome, State
 from medtta.adaptation.input import InputAdapter
 from medtta.adaptation.methods import make_adapter
+from medtta.adaptation.own_views import OwnViews
 from medtta.adaptation.picture import Picture
 from medtta.anatomy.assessment import instabilities
 from medtta.anatomy.reference import VISIBLE, Reference
@@ -153,6 +154,10 @@ class Runner:
                 if self.adapter.online or self.adapter.wants_more:
                     self.adapter.learn(torch.stack([case.image for case in new]), self._anatomy(new))
         return new
+
+    def was_fitted_on(self, case: Case) -> bool:
+        """An online method learns from every picture, later ones too, so there none is set apart."""
+        return case.fingerprint in self.seen and not self.adapter.online and not isinstance(self.adapter, OwnViews)
 
     def pass_over(self, fingerprints: Iterable[int]) -> None:
         """Never learn from these pictures. A stored state still remembers first those that were learned from."""

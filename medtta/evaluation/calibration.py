@@ -1,16 +1,21 @@
-"""`medtta.calibrate`: a site's own threshold, with a guarantee, by Learn-then-Test (arXiv:2110.01052)."""
+"""`medtta.calibrate`: a site's own threshold, with a guarantee."""
 
-import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
 
 from medtta.errors import MedttaError
+from medtta.evaluation.predictions import of_run
+from medtta.evaluation.promise import choose_threshold, why_not
+from medtta.evaluation.sampling import in_proportion, is_sample
 from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, Score, Scored, score_run
+from medtta.io.headers import patients
+from medtta.io.inventory import quiet_pydicom
+from medtta.io.text import digest
 from medtta.models.structures import Structure, named
 from medtta.settings import MIN_CONFIDENCE
 from medtta.store.calibration import conditions
@@ -19,9 +24,6 @@ from medtta.store.index import Index
 from medtta.store.opening import open_index
 from medtta.store.scanner_states import tensors_of
 from medtta.store.state_folder import HashOnly, StateFolder
-
-THRESHOLDS = (0.6, 0.8, 0.85, 0.88, MIN_CONFIDENCE, 0.92, 0.94, 0.95)
-"""Fixed before any label is seen. Each one more costs labels, since the error level is shared among them."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def calibrate(
             raise MedttaError(f"{name} must lie between 0 and 1, not {value}")
     with open_index(Path(run)) as index:
         results = index.results()
-        scored = score_run(index, results, Path(labels), Path(ignore) if ignore else None)
+        scored = score_run(of_run(index, results), Path(labels), Path(ignore) if ignore else None)
         if lost := [it.file for it in scored.problems if it.kind == "edited"]:  # People edit the bad ones.
             raise MedttaError(
                 f"the model's own mask of {lost[0]} is lost ({len(lost)} in all), and a promise can't rest on the "
@@ -81,26 +83,43 @@ def calibrate(
         asked = Calibration(0, dice if with_lungs else None, rate, confidence, 0, 0, 0, classes=least)
         notes = [f"{it.file}: {it.detail}" for it in scored.problems if it.kind != "missing"]
         notes += [f"{name} has no labels, so nothing is promised of it" for name in unlabelled]
-        calibration = replace(_calibrated(asked, cases, below_default), notes=tuple(notes))
+        counted, left_out = _independent(index, cases, Counter(it.scanner for it in results if it.is_chest))
+        calibration = replace(_calibrated(asked, counted, below_default, left_out), notes=(*left_out, *notes))
         _store(calibration, index, {case.scanner for case in cases}, StateFolder(Path(state)))
     return calibration
 
 
-def _calibrated(asked: Calibration, cases: Sequence[Score], below_default: bool) -> Calibration:
-    studies = {it.study_uid or it.file: it for it in cases}.values()  # Two films of one study are not two trials.
+def _independent(index: Index, cases: Sequence[Score], sizes: Mapping[str, int]) -> tuple[list[Score], list[str]]:
+    """Those that are like a fresh draw from the run's radiographs, with notes on the others."""
+    fresh = [it for it in cases if not ((record := index.record(it.file)) and record.was_fitted_on)]
+    shuffled = sorted(fresh, key=lambda it: digest(it.file))
+    with quiet_pydicom():
+        patient_of = patients(Path(index.located("input") or ""), {it.file: it.study_uid for it in shuffled})
+        kept = single = [*{patient_of(it.file): it for it in shuffled}.values()]
+    if single and is_sample(index, cases):
+        files = in_proportion({it.file: it.scanner for it in single}, sizes)
+        kept = [it for it in single if it.file in files]
+    counts = {
+        "that their scanner's state was fitted on": len(cases) - len(fresh),
+        "of a patient who is already counted": len(fresh) - len(single),
+        "of a scanner that the sample holds more than its share of": len(single) - len(kept),
+    }
+    return kept, [f"{count} of the labelled radiographs {why}" for why, count in counts.items() if count]
 
+
+def _calibrated(asked: Calibration, cases: Sequence[Score], below_default: bool, left_out: list[str]) -> Calibration:
     def fails(case: Score) -> bool:
         return case.dice < (asked.dice or 0) or any(case.fails(*it) for it in asked.classes.items())
 
-    confidences, failed = np.array([it.confidence for it in studies]), np.array([fails(it) for it in studies], bool)
-    candidates = [it for it in THRESHOLDS if below_default or it >= MIN_CONFIDENCE]
-    if (threshold := choose_threshold(confidences, failed, asked.rate, asked.confidence, candidates)) is None:
-        raise MedttaError(_why_not(confidences, failed, asked.rate, asked.confidence, candidates))
+    confidences, failed = np.array([it.confidence for it in cases]), np.array([fails(it) for it in cases], bool)
+    test = confidences, failed, asked.rate, asked.confidence, 0 if below_default else MIN_CONFIDENCE
+    if (threshold := choose_threshold(*test)) is None:
+        raise MedttaError(why_not(*test) + "".join(f". Not used: {it}" for it in left_out))
     accepted = confidences >= threshold
     return replace(
         asked,
         threshold=threshold,
-        labelled=len(studies),
+        labelled=len(cases),
         accepted=int(accepted.sum()),
         failures=int(failed[accepted].sum()),
     )
@@ -146,47 +165,3 @@ def _store(calibration: Calibration, index: Index, scanners: Collection[str], fo
                     it.name, folder.content(it.name, it.state, tensors, is_folder=is_folder), is_folder=is_folder
                 )
         folder.store_calibration(stored | {"conditions": conditions(index, scanners)})
-
-
-def choose_threshold(
-    confidences: np.ndarray,
-    failed: np.ndarray,
-    rate: float,
-    confidence: float,
-    candidates: Sequence[float] = THRESHOLDS,
-) -> float | None:
-    """An exact binomial test at each threshold, with Bonferroni's correction, since the risk need not be monotone."""
-    for threshold in candidates:
-        accepted = confidences >= threshold
-        if accepted.any() and bdtr(int(failed[accepted].sum()), int(accepted.sum()), rate) <= _level(confidence):
-            return threshold
-    return None
-
-
-def labels_needed(rate: float, confidence: float) -> int:
-    """The fewest accepted masks that can prove the promise, if none of them fails."""
-    return math.ceil(math.log(_level(confidence)) / math.log1p(-rate))
-
-
-def _level(confidence: float) -> float:
-    return (1 - confidence) / len(THRESHOLDS)
-
-
-def _why_not(
-    confidences: np.ndarray, failed: np.ndarray, rate: float, confidence: float, candidates: Sequence[float]
-) -> str:
-    promise = f"at most {rate:.1%} failures with {confidence:.0%} confidence"
-    fewest = labels_needed(rate, confidence)
-    for times in np.geomspace(1.02, 1000, 350):  # The same results, from a larger sample
-        for threshold in candidates:
-            accepted = confidences >= threshold
-            failures, count = math.ceil(times * failed[accepted].sum()), int(times * accepted.sum())
-            if count > failures and bdtr(failures, count, rate) <= _level(confidence):
-                return (
-                    f"{len(failed)} labelled studies are too few to promise {promise}: it takes at least {fewest}, "
-                    f"and about {math.ceil(times * len(failed))} with results like these"
-                )
-    return (
-        f"no threshold can promise {promise}: {failed.sum()} of {len(failed)} labelled masks fail, or too few have "
-        f"any confidence. Such a promise takes at least {fewest} good, accepted masks"
-    )

@@ -2,20 +2,21 @@
 
 import pickle
 import shutil
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from medtta.adaptation.methods import METHODS
+from medtta.adaptation.methods import METHODS, method_class
 from medtta.anatomy.reference import load_reference
 from medtta.errors import FileProblem, MedttaError
-from medtta.evaluation.measures import interval
 from medtta.evaluation.plot import plot_dice
-from medtta.evaluation.scoring import LabelProblem, Score, class_labels, score_run
+from medtta.evaluation.predictions import class_labels, of_run
+from medtta.evaluation.ranking import MethodScore, Trial, as_csv, as_markdown, method_scores
+from medtta.evaluation.scoring import LabelProblem, score_run
 from medtta.io.atomic import write_atomically
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import Entry
@@ -30,29 +31,13 @@ from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, survey_for_run
 from medtta.pipeline.worker import Decode, Worker, decoding
-from medtta.settings import Settings
+from medtta.settings import Settings, split_at_commas
 from medtta.store.folders import claim_folder
 from medtta.store.opening import open_index
 from medtta.store.own_files import Ledger
-from medtta.store.results import Run, as_table
+from medtta.store.results import as_table
 
-MEAN = "mean of scanners"
-
-
-@dataclass(frozen=True)
-class MethodScore:
-    """A row of comparison.csv. `gain` is the paired difference from `none`; the intervals are 95% bootstrap ones."""
-
-    method: str
-    scanner: str
-    n: int
-    adapted: bool
-    dice: float
-    dice_low: float
-    dice_high: float
-    gain: float
-    gain_low: float
-    gain_high: float
+MOST_SEEDS = 20
 
 
 @dataclass(frozen=True)
@@ -69,6 +54,7 @@ def compare(
     out: str | Path,
     ignore: str | Path | None = None,
     methods: str | Sequence[str] | None = None,
+    seeds: int = 1,
     model: ModelSource = None,
     preprocessing: Step | None = None,
     trust_model: bool = False,
@@ -76,9 +62,24 @@ def compare(
     device: str | None = None,
     progress: Progress = lambda *_: None,
 ) -> Comparison:
-    """Run `none` and each of `methods` (by default all) into a run folder under `out`, decoding each file once."""
-    names = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods or METHODS
-    each = [Settings.load(config, method=name) for name in dict.fromkeys(["none", *filter(None, names)])]
+    """Run `none` and each of `methods` (by default all) into a run folder under `out`, decoding each file once.
+
+    Args:
+        methods: by name, or your own subclass of `Adapter` as FILE.py:CLASS.
+        seeds: run each method but `none` this many times, from the settings' seed upwards.
+    """
+    if not 0 < seeds <= MOST_SEEDS:
+        raise MedttaError(f"seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
+    names = split_at_commas(methods) if methods else METHODS
+    each = [Settings.load(config, method=name) for name in dict.fromkeys(["none", *names])]
+    titles = {it.method: it.method.rpartition(":")[2] for it in each if method_class(it.method)}
+    if len({it.casefold() for it in titles.values()}) < len(titles):
+        raise MedttaError("two of the methods have the same name; rename a class")
+    runs = [
+        (Settings.load(it, seed=it.seed + more), titles[it.method] + f"-seed-{it.seed + more}" * bool(more))
+        for it in each
+        for more in range(1 if it.method == "none" else seeds)
+    ]
     out, truths, ignores = Path(out).resolve(), Path(labels), Path(ignore) if ignore else None
     survey = survey_for_run(Path(input), each[0], [out], [it.resolve() for it in (truths, ignores) if it])
     survey = replace(survey, headers=None)  # They are kept for a rerun, and this folder is no run.
@@ -88,40 +89,42 @@ def compare(
         raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     reference = load_reference(each[0].reference, trust_model)
 
-    maker = Maker.of(loaded, reference)
-    rows, baseline = list[MethodScore](), dict[str, float]()
+    maker, trials, problems = Maker.of(loaded, reference), defaultdict(list), list[LabelProblem]()
     with (
         claim_folder(out, marker="comparison.json", kind="comparison"),
         closing(Decoders(each[0].worker_count)) as decoders,
+        ExitStack() as held,
     ):
         write_atomically(out / "comparison.json", '{"format_version": 1}')
-
-        def executor(job: Job) -> AbstractContextManager[Threads]:
-            return on_threads(
-                Worker(job, loaded, reference, _cached(decoding(job, loaded, decoders), out / ".decoded"))
-            )
-
         shutil.rmtree(out / ".decoded", ignore_errors=True)  # Only what this call wrote is ever unpickled.
-        try:
-            for settings in each:
-                run = execute_run(
-                    survey,
-                    out / settings.method,
-                    maker,
-                    settings,
-                    executor,
-                    device=device,
-                    progress=lambda count, total: progress(count, total * len(each)),
-                )
-                with open_index(run.path) as index:
-                    scored = score_run(index, run.results, truths, ignores)
-                scores, problems = scored.scores, scored.problems
-                baseline = baseline or {score.file: score.dice for score in scores}
-                rows += _rows(run, scores, baseline)
-        finally:
-            shutil.rmtree(out / ".decoded", ignore_errors=True)
-        ledger = Ledger(out)
-        ledger.write("comparison.csv", as_table(MethodScore, rows))
+        held.callback(shutil.rmtree, out / ".decoded", ignore_errors=True)
+
+        @contextmanager
+        def executor(job: Job) -> Iterator[Threads]:
+            """All is decoded before the clock starts, so that the first method doesn't pay for it."""
+            decode = _cached(decoding(job, loaded, decoders), out / ".decoded")
+            deque(decode([it for it in survey.entries if not it.problem]) if not (out / ".decoded").exists() else (), 0)
+            started = time.perf_counter()
+            with on_threads(Worker(job, loaded, reference, decode)) as threads:
+                yield threads
+            seconds[job.run] = time.perf_counter() - started
+
+        seconds: dict[Path, float] = {}
+        for settings, name in runs:
+            how: dict[str, Any] = {
+                "device": device,
+                "progress": lambda count, total: progress(count, total * len(runs)),
+            }
+            run = execute_run(survey, out / name, maker, settings, executor, **how)
+            with open_index(run.path, to_change=True) as index:
+                scored = score_run(of_run(index, run.results), truths, ignores)
+                index.note(_compared_seconds=index.fact("_compared_seconds") or seconds.get(run.path, 0))
+                adapted = {it.scanner for it in run.scanners if it.adapted}
+                trials[titles[settings.method]].append(Trial(scored.scores, adapted, index.fact("_compared_seconds")))
+            problems = scored.problems
+        rows, ledger = method_scores(trials), Ledger(out)
+        ledger.write("comparison.csv", as_csv(rows))
+        ledger.write("comparison.md", as_markdown(rows))
         ledger.write("label_problems.csv", as_table(LabelProblem, problems))
         ledger.write(
             "comparison.png", plot_dice([(it.method, it.scanner, it.dice, it.dice_low, it.dice_high) for it in rows])
@@ -142,27 +145,3 @@ def _cached(decode: Decode, folder: Path) -> Decode:
             yield pickle.loads(path.read_bytes())
 
     return read
-
-
-def _rows(run: Run, scores: Sequence[Score], baseline: dict[str, float]) -> Iterator[MethodScore]:
-    """A row for each scanner, then one for their mean."""
-    dice, gains = defaultdict(list), defaultdict(list)
-    for score in scores:
-        if score.file in baseline:
-            dice[score.scanner].append(score.dice)
-            gains[score.scanner].append(score.dice - baseline[score.file])
-    adapted = {summary.scanner for summary in run.scanners if summary.adapted}
-
-    def row(name: str, scanners: list[str]) -> MethodScore:
-        count = sum(len(dice[scanner]) for scanner in scanners)
-        dice_figures = _mean_and_interval([dice[scanner] for scanner in scanners])
-        gain_figures = _mean_and_interval([gains[scanner] for scanner in scanners])
-        return MethodScore(run.method, name, count, not adapted.isdisjoint(scanners), *dice_figures, *gain_figures)
-
-    yield from (row(scanner, [scanner]) for scanner in sorted(dice))
-    yield row(MEAN, sorted(dice))
-
-
-def _mean_and_interval(groups: list[list[float]]) -> tuple[float, float, float]:
-    """Each group counts the same, whatever its size."""
-    return float(np.mean([np.mean(group) for group in groups])), *interval(*map(np.array, groups))

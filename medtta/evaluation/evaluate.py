@@ -1,180 +1,177 @@
-"""`medtta.evaluate`: a run's Dice, HD95 and coverage for each scanner."""
+"""`medtta.evaluate`: Dice, HD95 and coverage for each scanner and group, and the acceptance report."""
 
 import json
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from medtta.errors import MedttaError
-from medtta.evaluation.measures import interval, normalised_aurc, risk_curve
-from medtta.evaluation.scoring import FAILURE_DICE, FAILURE_DICE_OF_KIND, LabelProblem, Score, Scored, score_run
+from medtta.evaluation.acceptance import acceptance_page
+from medtta.evaluation.groups import Group, groupings, groups_of
+from medtta.evaluation.measures import risk_curve
+from medtta.evaluation.predictions import Predictions, of_another_tool, of_run
+from medtta.evaluation.requirements import Asked, Requirement, judged, parse_requirements
+from medtta.evaluation.sampling import is_sample, weighted
+from medtta.evaluation.scoring import LabelProblem, Score, Scored, score_run
+from medtta.evaluation.summaries import ScannerScore, summarise
+from medtta.io.atomic import write_atomically
+from medtta.io.inventory import quiet_pydicom
+from medtta.io.outlines import as_script
 from medtta.io.tables import table_text
 from medtta.report.publish import write_tables
+from medtta.settings import split_at_commas
 from medtta.store.evaluation_files import results_digest
 from medtta.store.folders import claim_folder, is_writable
-from medtta.store.layout import LABEL_OUTLINES
+from medtta.store.index import Index
+from medtta.store.layout import LABEL_OUTLINES, VIEW, view_name
 from medtta.store.opening import open_index
-from medtta.store.own_files import Ledger
+from medtta.store.own_files import Ledger, set_aside
 from medtta.store.results import as_table
 
 OVERALL = "overall"
 CURVE_POINTS = 200
-CLASS_COLUMNS = {"classes": "dice", "false_alarms": "false_alarms", "class_failures_accepted": "failures_accepted"}
-
-
-@dataclass(frozen=True)
-class ScannerScore:
-    """A row of evaluation.csv."""
-
-    scanner: str
-    n: int
-    dice: float
-    """Over all labelled radiographs, abstained ones too."""
-    dice_low: float
-    dice_high: float
-    hd95: float | None
-    hd95_unit: str
-    """`mm`, or `px` if any radiograph lacks a pixel spacing."""
-    coverage: float
-    dice_accepted: float | None
-    failures_accepted: float | None
-    """The share of accepted masks with lungs under Dice 0.85; or without lungs to score, with any class failing."""
-    normalised_aurc: float | None
-    classes: dict[str, float]
-    """The mean Dice of each class, over the radiographs whose label holds it."""
-    false_alarms: dict[str, float]
-    """For each finding, the share of the radiographs without it whose mask has it."""
-    class_failures_accepted: dict[str, float]
-    """For each class, the share of accepted masks that are a false alarm, or under the Dice for its kind."""
+CLASS_COLUMNS = {
+    "classes": "dice",
+    "false_alarms": "false_alarms",
+    "class_failures_accepted": "failures_accepted",
+    "classes_before": "dice_before",
+}
 
 
 @dataclass(frozen=True)
 class Evaluation:
     scanners: list[ScannerScore]
     overall: ScannerScore
-    """All radiographs pooled."""
+    """All radiographs pooled. Those of a `sample` are weighted by their scanners' sizes."""
     mean_of_scanners: float
     risk_coverage: list[tuple[float, float]]
     """Coverage, and mean 1 - Dice at it."""
     files: list[Score]
     problems: list[LabelProblem]
+    groups: list[Group]
+    requirements: list[Requirement]
+
+    @property
+    def meets_requirements(self) -> bool:
+        """By their means."""
+        return all(it.allows(it.value) for it in self.requirements)
 
 
 def evaluate(
-    run: str | Path, *, labels: str | Path, ignore: str | Path | None = None, out: str | Path | None = None
+    run: str | Path | None = None,
+    *,
+    labels: str | Path,
+    ignore: str | Path | None = None,
+    out: str | Path | None = None,
+    by: str | Sequence[str] = (),
+    require: Asked = None,
+    masks: str | Path | None = None,
+    images: str | Path | None = None,
+    classes: str | Sequence[str] = (),
 ) -> Evaluation:
-    """Score a finished run. Writes evaluation.csv beside its results, and adds the scores to its report.
+    """Score a finished run. Writes evaluation.csv and acceptance.html beside its results, and adds to its report.
 
     Args:
-        labels: a folder of masks: pictures, NIfTI, NRRD, MetaImage or DICOM SEG.
+        labels: a folder of masks, or a labelling tool's export.
         ignore: a folder of masks of the pixels to leave out of the score.
         out: a folder to write the scores to instead. The run is then left as it is.
+        by: also score each group of a DICOM keyword, of `age`, or of `FILE.csv:COLUMN`.
+        require: limits, as `dice=0.95,coverage=0.9,failures=0.02`.
+        masks, images: in place of a run, another tool's masks and their radiographs.
+        classes: of those masks, in the order of their numbers, unless they are of the lungs alone.
     """
-    run, ignore = Path(run), Path(ignore) if ignore else None
-    is_elsewhere = out is not None and Path(out).resolve() != run.resolve()
-    if not is_elsewhere and run.exists() and not is_writable(run):
+    truths, ignores, elsewhere = Path(labels), Path(ignore) if ignore else None, Path(out) if out else None
+    if (masks or images or classes) and (run or not (masks and images and out)):
+        raise MedttaError("to score another tool's masks, give --masks, --images and --out, and no run")
+    if not (run or masks):
+        raise MedttaError("give a run folder, or --masks with --images and --out")
+    if run and elsewhere and elsewhere.resolve() == Path(run).resolve():
+        elsewhere = None
+    if run and not elsewhere and Path(run).exists() and not is_writable(Path(run)):
         raise MedttaError(f"the run in {run} is read-only; give --out a folder for the scores")
-    with ExitStack() as held:
-        index = held.enter_context(open_index(run, to_change=not is_elsewhere))
-        if out and is_elsewhere:
-            held.enter_context(claim_folder(Path(out), marker="evaluation.json", kind="evaluation"))
-        results = index.results()
-        evaluation = _evaluation(
-            score_run(index, results, Path(labels), ignore, distances=True, outlines=not is_elsewhere)
-        )
-        if out and is_elsewhere:
-            _write(Path(out), evaluation)
+
+    with ExitStack() as held, quiet_pydicom():
+        index = held.enter_context(open_index(Path(run), to_change=not elsewhere)) if run else None
+        if index:
+            predictions = of_run(index, index.results())
+        else:
+            not_input = [it for it in (elsewhere, truths, ignores) if it]
+            predictions = of_another_tool(Path(masks or ""), Path(images or ""), split_at_commas(classes), not_input)
+        limits = parse_requirements(require, predictions.kinds)
+        grouping = groupings(split_at_commas(by), [it.file for it in predictions.results])
+        if elsewhere:
+            held.enter_context(claim_folder(elsewhere, marker="evaluation.json", kind="evaluation"))
+        scored = _scored(index, predictions, truths, ignores)
+        evaluation = _evaluation(scored, [*groups_of(scored, predictions.input, grouping)], judged(limits, scored))
+        page = acceptance_page(evaluation, scored, predictions, index.description if index else None)
+        if elsewhere or not index:
+            _write(elsewhere or Path(), evaluation, page)
             return evaluation
+        for file, outline in scored.outlines.items():
+            write_atomically(
+                index.run / view_name(LABEL_OUTLINES, file, VIEW), as_script({"outlines": {"label": outline}})
+            )
         with index.lock:
             index.check_finished()
-            index.note(_evaluated=results_digest(results), _label_outlines=LABEL_OUTLINES)
-            _write(run, evaluation)
+            index.note(_evaluated=results_digest(predictions.results), _label_outlines=LABEL_OUTLINES)
+            _write(index.run, evaluation, page)
             write_tables(index)
     return evaluation
 
 
-def _evaluation(scored: Scored) -> Evaluation:
+def _scored(index: Index | None, predictions: Predictions, labels: Path, ignore: Path | None) -> Scored:
+    scored = score_run(predictions, labels, ignore, in_full=True)
+    if not (index and is_sample(index, scored.scores)):
+        return scored
+    sizes = Counter(it.scanner for it in predictions.results if it.is_chest)
+    picked = set(index.fact("_sampled"))
+    problems = [it for it in scored.problems if it.kind != "missing" or it.file in picked]
+    return replace(scored, scores=weighted(scored.scores, sizes), problems=problems)
+
+
+def _evaluation(scored: Scored, groups: list[Group], requirements: list[Requirement]) -> Evaluation:
     by_scanner = defaultdict(list)
     for score in scored.scores:
         by_scanner[score.scanner].append(score)
-    rows = [_summarise(scanner, by_scanner[scanner], scored) for scanner in sorted(by_scanner)]
-    overall, mean = _summarise(OVERALL, scored.scores, scored), float(np.mean([row.dice for row in rows]))
-    return Evaluation(rows, overall, mean, _curve(scored.scores), scored.scores, scored.problems)
+    rows = [summarise(scanner, by_scanner[scanner], scored) for scanner in sorted(by_scanner)]
+    overall, mean = summarise(OVERALL, scored.scores, scored), float(np.mean([row.dice for row in rows]))
+    return Evaluation(rows, overall, mean, _curve(scored.scores), scored.scores, scored.problems, groups, requirements)
 
 
-def _write(folder: Path, evaluation: Evaluation) -> None:
-    ledger = Ledger(folder)
-    ledger.write("evaluation.json", json.dumps({"format_version": 1} | asdict(evaluation)))
-    ledger.write("evaluation.csv", _with_class_columns([*evaluation.scanners, evaluation.overall], evaluation))
-    ledger.write("evaluation_files.csv", _with_class_columns(evaluation.files, evaluation))
-    ledger.write("label_problems.csv", as_table(LabelProblem, evaluation.problems))
-
-
-def _with_class_columns(rows: Sequence[ScannerScore] | Sequence[Score], evaluation: Evaluation) -> str:
-    cells = [
-        {name: value for name, value in vars(row).items() if name not in CLASS_COLUMNS}
-        | {
+def _write(folder: Path, evaluation: Evaluation, page: str) -> None:
+    def cells(row: ScannerScore | Score) -> dict[str, Any]:
+        return {name: value for name, value in vars(row).items() if name not in CLASS_COLUMNS} | {
             f"{heading} {name}": getattr(row, part).get(name)
             for part, heading in CLASS_COLUMNS.items()
             if hasattr(row, part)
             for name in getattr(evaluation.overall, part)
         }
-        for row in rows
+
+    ledger = Ledger(folder)
+    ledger.write("evaluation.json", json.dumps({"format_version": 1} | asdict(evaluation)))
+    groups = [
+        {"tag": it.tag, "value": it.value, **cells(it.score), "clearly_worse": it.clearly_worse}
+        for it in evaluation.groups
     ]
-    return table_text(list(cells[0]), cells)
-
-
-def _summarise(scanner: str, scores: Sequence[Score], scored: Scored) -> ScannerScore:
-    dice, confidence = _columns(scores)
-    accepted = dice[[score.accepted for score in scores]]
-    measured = [score for score in scores if score.hd95_px is not None]
-    least = {name: FAILURE_DICE_OF_KIND[kind] for name, kind in scored.kinds.items()}
-    trusted = [score for score in scores if score.accepted]
-    failed = np.array([any(it.fails(*each) for each in least.items()) for it in trusted])
-    in_mm = all(score.hd95_mm is not None for score in measured)
-    distances = np.array([score.hd95_mm if in_mm else score.hd95_px for score in measured])
-    return ScannerScore(
-        scanner,
-        len(scores),
-        float(dice.mean()),
-        *interval(dice),
-        hd95=_mean(distances),
-        hd95_unit="mm" if in_mm else "px",
-        coverage=len(accepted) / len(scores),
-        dice_accepted=_mean(accepted),
-        failures_accepted=_mean(accepted < FAILURE_DICE if scored.has_lungs else failed),
-        normalised_aurc=normalised_aurc(dice, confidence),
-        classes=_means({name: [it.classes[name] for it in scores if name in it.classes] for name in least}),
-        false_alarms=_means(
-            {name: [it.false_alarms[name] for it in scores if name in it.false_alarms] for name in least}
-        ),
-        class_failures_accepted=_means(
-            {
-                name: [it.fails(name, least[name]) for it in trusted if name in it.classes or name in it.false_alarms]
-                for name in least
-            }
-        ),
-    )
-
-
-def _means(by_class: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    return {name: fmean(values) for name, values in by_class.items() if values}
+    tables = {
+        "evaluation.csv": [*map(cells, [*evaluation.scanners, evaluation.overall])],
+        "evaluation_groups.csv": groups,
+    }
+    for name, rows in (tables | {"evaluation_files.csv": [*map(cells, evaluation.files)]}).items():
+        if rows:
+            ledger.write(name, table_text(list(rows[0]), rows))
+        elif (folder / name).exists():  # It may be of other labels.
+            set_aside(folder, name)
+    ledger.write("label_problems.csv", as_table(LabelProblem, evaluation.problems))
+    ledger.write("acceptance.html", page)
 
 
 def _curve(scores: Sequence[Score]) -> list[tuple[float, float]]:
-    risks = risk_curve(*_columns(scores))
+    risks = risk_curve(np.array([it.dice for it in scores]), np.array([it.confidence for it in scores]))
     kept = np.unique(np.linspace(0, len(risks) - 1, CURVE_POINTS).round().astype(int))
     return [(float((index + 1) / len(risks)), float(risks[index])) for index in kept]
-
-
-def _columns(scores: Sequence[Score]) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([score.dice for score in scores]), np.array([score.confidence for score in scores])
-
-
-def _mean(values: np.ndarray) -> float | None:
-    return float(values.mean()) if len(values) else None

@@ -1,10 +1,14 @@
 """HD95, bootstrap intervals and the risk-coverage curve."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import bootstrap
+from scipy.special import betaincinv
 
 RESAMPLES = 2000
+BATCH = 2_000_000
+"""The most values that are resampled at once."""
 
 
 def outline(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
@@ -27,15 +31,50 @@ def hd95(first: np.ndarray, second: np.ndarray) -> float | None:
     return max(float(np.percentile(KDTree(to, balanced_tree=False).query(of)[0], 95)) for of, to in directions)
 
 
-def interval(*groups: np.ndarray) -> tuple[float, float]:
-    """A 95% percentile bootstrap interval of the mean of the groups' means."""
-    groups = tuple(np.repeat(group, 2) if len(group) == 1 else group for group in groups)  # SciPy needs two.
+def interval(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """A 95% bootstrap interval of a weighted mean.
 
-    def mean_of_means(*samples: np.ndarray, axis: int) -> np.ndarray:
-        return np.mean([sample.mean(axis) for sample in samples], axis=0)
+    Dice has a long lower tail, which a small sample often misses. So each resample is scaled by its own spread
+    (the bootstrap-t), and the interval never gets narrower than the plain one.
+    """
+    if len(values) < 2:
+        return float(values[0]), float(values[0])
+    rng, batch = np.random.default_rng(0), max(BATCH // len(values), 1)
+    picks = (rng.integers(len(values), size=(min(batch, RESAMPLES), len(values))) for _ in range(0, RESAMPLES, batch))
+    means, errors = np.concatenate([_mean_and_error(values[it], weights[it]) for it in picks], 1)
+    mean, error = _mean_and_error(values, weights)
+    scaled = mean - error * np.quantile((means - mean) / np.maximum(errors, 1e-12), [0.975, 0.025])
+    plain = np.quantile(means, [0.025, 0.975])
+    return float(max(min(scaled[0], plain[0]), values.min())), float(min(max(scaled[1], plain[1]), values.max()))
 
-    found = bootstrap(groups, mean_of_means, n_resamples=RESAMPLES, batch=100, method="percentile", rng=0)
-    return float(found.confidence_interval.low), float(found.confidence_interval.high)
+
+def _mean_and_error(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    shares = weights / weights.sum(-1, keepdims=True)
+    mean = (shares * values).sum(-1)
+    return np.stack([mean, np.sqrt(((shares * (values - mean[..., None])) ** 2).sum(-1))])
+
+
+def share_interval(is_so: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval, at the count that equal weights would need to be as precise."""
+    count = weights.sum() ** 2 / (weights**2).sum()
+    found = count * np.average(is_so, weights=weights)
+    low, high = betaincinv(found, count - found + 1, 0.025), betaincinv(found + 1, count - found, 0.975)
+    return float(low) if is_so.any() else 0.0, 1.0 if is_so.all() else float(high)
+
+
+def paired_interval(groups: Sequence[np.ndarray]) -> tuple[float, float]:
+    """A 95% interval of the mean of the groups' means. Each is (seeds, radiographs), and both are resampled."""
+    rng = np.random.default_rng(0)
+
+    def shares(count: int) -> np.ndarray:
+        return rng.multinomial(count, np.full(count, 1 / count), RESAMPLES // 10).astype(np.float32) / count
+
+    means = []
+    for _ in range(10):
+        seeds = shares(len(groups[0]))
+        means.append(np.mean([((seeds @ it) * shares(it.shape[1])).sum(1) for it in groups], 0))
+    low, high = np.quantile(means, [0.025, 0.975])
+    return float(low), float(high)
 
 
 def risk_curve(scores: np.ndarray, confidence: np.ndarray) -> np.ndarray:

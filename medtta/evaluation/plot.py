@@ -3,12 +3,22 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from itertools import cycle
 
 from matplotlib.figure import Figure
 
 MOST_SCANNERS = 40
 # Okabe and Ito's palette, with a marker for each colour
-STYLES = (("#555555", "o"), ("#D55E00", "s"), ("#0072B2", "^"), ("#009E73", "D"), ("#E69F00", "v"), ("#CC79A7", "P"))
+STYLES = (
+    ("#555555", "o"),
+    ("#D55E00", "s"),
+    ("#0072B2", "^"),
+    ("#009E73", "D"),
+    ("#E69F00", "v"),
+    ("#CC79A7", "P"),
+    ("#56B4E9", "X"),
+    ("#000000", "*"),
+)
 
 
 def plot_dice(points: Sequence[tuple[str, str, float, float, float]]) -> bytes:
@@ -17,7 +27,7 @@ def plot_dice(points: Sequence[tuple[str, str, float, float, float]]) -> bytes:
     scanners = list(dict.fromkeys(point[1] for point in points))[-MOST_SCANNERS:]
     figure = Figure(figsize=(9, 1.4 + 0.17 * (len(methods) + 1) * len(scanners)), layout="constrained")
     axes = figure.subplots()
-    for index, (method, (colour, marker)) in enumerate(zip(methods, STYLES, strict=False)):
+    for index, (method, (colour, marker)) in enumerate(zip(methods, cycle(STYLES))):
         _, names, dice, low, high = zip(*(it for it in points if it[0] == method and it[1] in scanners), strict=True)
         places = [scanners.index(name) + (index + 1) / (len(methods) + 1) - 0.5 for name in names]
         axes.hlines(places, low, high, colour)

@@ -1,6 +1,6 @@
 """Each radiograph of a run against its label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,18 +11,14 @@ import numpy as np
 
 from medtta.errors import MedttaError
 from medtta.evaluation.measures import hd95, outline
+from medtta.evaluation.predictions import Lost, Prediction, Predictions, class_labels
 from medtta.imaging.dice import dice
-from medtta.io.atomic import write_atomically
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.geometry import WrongSize
 from medtta.io.labels.matching import Matches, match_labels
-from medtta.io.labels.reading import Label, Subject, better_flip, read_label, read_mask, read_numbers
-from medtta.io.outlines import as_script, mask_outline
-from medtta.store.classes import class_kinds, own_output
-from medtta.store.index import Index
-from medtta.store.layout import LABEL_OUTLINES, VIEW, view_name
-from medtta.store.records import Record
+from medtta.io.labels.reading import Label, better_flip, read_label
+from medtta.io.outlines import filled, mask_outline
 from medtta.store.results import Result
 
 FAILURE_DICE = 0.85
@@ -50,6 +46,11 @@ class Score:
     false_alarms: dict[str, bool] = field(default_factory=dict)
     """For each finding that its label lacks, whether the mask has it."""
     label_read_as: str = field(default="", compare=False)
+    dice_before: float | None = None
+    """Of the unadapted model's mask, from the outline that the viewer keeps. That is true to about 0.003."""
+    classes_before: dict[str, float] = field(default_factory=dict)
+    weight: float = 1.0
+    """How many radiographs it stands for, where the labels are of a sample."""
 
     def fails(self, name: str, least_dice: float) -> bool:
         return self.false_alarms.get(name, False) or self.classes.get(name, 1) < least_dice
@@ -72,29 +73,18 @@ class Scored:
     """Whether the model and the labels both have lungs."""
     kinds: dict[str, str]
     """Of each class that is labelled."""
+    outlines: dict[str, str]
+    """Of each upright label."""
 
 
-def class_labels(folder: Path, sop_uids: Mapping[str, str], kinds: Mapping[str, str]) -> ClassLabels:
-    lungs, findings = ([it for it in kinds if kinds[it] in wanted] for wanted in (["lung"], ["finding", "unknown"]))
-    return ClassLabels(folder, sop_uids, list(kinds), lungs, findings)
-
-
-def score_run(
-    index: Index,
-    results: Sequence[Result],
-    labels: Path,
-    ignore: Path | None,
-    *,
-    distances: bool = False,
-    outlines: bool = False,
-) -> Scored:
-    """The model's own masks, whatever people have done since. `outlines` keeps each label's for the viewer."""
-    radiographs = [result for result in results if result.scanner]
-    uids, kinds = {result.file: result.sop_uid for result in radiographs}, class_kinds(index)
+def score_run(predictions: Predictions, labels: Path, ignore: Path | None, *, in_full: bool = False) -> Scored:
+    """`in_full` adds the distances, the Dice from before adapting, and each label's outline."""
+    radiographs, kinds = [result for result in predictions.results if result.scanner], predictions.kinds
+    uids = {result.file: result.sop_uid for result in radiographs}
     truths, ignores = class_labels(labels, uids, kinds), match_labels(ignore, uids) if ignore else Matches()
     wanted = [result for result in radiographs if result.status != "skipped" or result.file in truths.files]
     has_lungs = truths.has_lungs and bool(truths.shared.labels or not truths.files)
-    scorer = _Scorer(index, truths, ignores, kinds, has_lungs, distances, outlines)
+    scorer = _Scorer(predictions.read, truths, ignores, kinds, has_lungs, in_full, {})
     with quiet_pydicom(), ThreadPoolExecutor(THREADS) as threads:
         found = [item for items in threads.map(scorer.score, wanted) for item in items]
 
@@ -107,7 +97,7 @@ def score_run(
         is_vague = {it: it.kind == "missing" and it.file not in truths.shared.missing for it in problems}
         first = min(problems, key=lambda it: (is_vague[it], it.detail.endswith("no radiograph")), default=None)
         why = f"; for one, {first.file}: {first.detail}" if first else ""
-        raise MedttaError(f"no radiograph of {index.run} has a usable label in {labels}{why}")
+        raise MedttaError(f"no radiograph of {predictions.place} has a usable label in {labels}{why}")
 
     # A finding that no label holds was not looked for, unless it has a folder, or is all that the model has.
     labelled = {name for score in scores for name in score.classes}.union(
@@ -117,18 +107,20 @@ def score_run(
         replace(it, false_alarms={name: alarm for name, alarm in it.false_alarms.items() if name in labelled})
         for it in scores
     ]
-    return Scored(scores, problems, has_lungs, {name: kind for name, kind in kinds.items() if name in labelled})
+    return Scored(
+        scores, problems, has_lungs, {name: kind for name, kind in kinds.items() if name in labelled}, scorer.outlines
+    )
 
 
 @dataclass(frozen=True)
 class _Scorer:
-    index: Index
+    read: Callable[[Result], Prediction | None]
     truths: ClassLabels
     ignores: Matches
     kinds: dict[str, str]
     has_lungs: bool
-    distances: bool
-    outlines: bool
+    in_full: bool
+    outlines: dict[str, str]
 
     def score(self, result: Result) -> list[Score | LabelProblem]:
         file, shared, ignores = result.file, self.truths.shared, self.ignores
@@ -139,15 +131,11 @@ class _Scorer:
         score = Score(
             file, result.study_uid, result.scanner, result.status == "accepted", result.confidence or 0.0, 0.0
         )
-        if not result.has_mask or (record := self.index.record(file)) is None:
-            return [score]
-        if (mask_path := own_output(self.index.run, record, "masks")) is None:
-            return [LabelProblem(file, "edited", "the model's own mask is lost; `medtta adapt` makes it again")]
-
         reading, truth, label = "its mask", None, None
         try:
-            mask = read_mask(mask_path)
-            subject = Subject(mask.shape, record.grid, result.sop_uid)
+            if (made := self.read(result)) is None:
+                return [score]
+            mask, subject = made.mask, made.subject
             if file in shared.labels:
                 reading = f"the label {shared.labels[file][0].path.name}"
                 label = self.truths.label(file, subject)
@@ -160,10 +148,12 @@ class _Scorer:
             ignored = _union(
                 *((ignoring.region, ignoring.ignored) if ignoring else ()), label.ignored if label else None
             )
+        except Lost as error:
+            return [LabelProblem(file, "edited", str(error))]
         except MedttaError as error:
             return [_unreadable(file, reading, error)]
         if truth is None or label is None:
-            return [self._without_lungs(score, record, subject, mask, label, ignored)]
+            return [self._without_lungs(score, made, label, ignored)]
         if ignored is not None and not (truth & ~ignored).any():
             return [LabelProblem(file, "unreadable", "its ignore mask covers all of the lungs")]
 
@@ -177,41 +167,43 @@ class _Scorer:
             it & ~truth & mask for name, it in classes.items() if self._overlies(name) and not self.truths.own_files
         ]
         ignored = _union(ignored, *hidden)
-        score = replace(self._by_class(score, record, classes, mask, ignored), dice=_dice(mask, truth, ignored))
+        score = replace(self._by_class(score, made, classes, ignored), dice=_dice(mask, truth, ignored))
         score = replace(score, label_read_as=label.reading({"lung": truth} | classes))
-        self._keep_outline(record, truth)
-        if self.distances:
-            score = replace(score, **_distances(result, mask, truth, ignored))
+        if self.in_full:
+            score = replace(self._in_full(score, made, truth, ignored), **_distances(result, mask, truth, ignored))
         return [score, *problems]
 
     def _without_lungs(
-        self,
-        score: Score,
-        record: Record,
-        subject: Subject,
-        mask: np.ndarray,
-        label: Label | None,
-        ignored: np.ndarray | None,
+        self, score: Score, made: Prediction, label: Label | None, ignored: np.ndarray | None
     ) -> Score | LabelProblem:
         try:
-            classes = self.truths.read(score.file, subject, label)
+            classes = self.truths.read(score.file, made.subject, label)
         except MedttaError as error:
             return _unreadable(score.file, "its label", error)
-        score = self._by_class(score, record, classes, mask, ignored)
+        score = self._by_class(score, made, classes, ignored)
         if not (figures := [*score.classes.values(), *(not it for it in score.false_alarms.values())]):
             return LabelProblem(score.file, "unreadable", f"its label holds none of: {', '.join(self.kinds)}")
-        self._keep_outline(record, np.logical_or.reduce(list(classes.values())))
-        return replace(
-            score, dice=fmean(figures), label_read_as=label.reading(classes) if label else "a folder for each class"
-        )
+        if self.in_full:
+            self.outlines[score.file] = mask_outline(
+                made.turn.apply(np.logical_or.reduce([*classes.values()])), OUTLINE_SIDE
+            )
+        how = label.reading(classes) if label else "a folder for each class"
+        return replace(score, dice=fmean(figures), label_read_as=how)
 
     def _by_class(
-        self, score: Score, record: Record, truths: dict[str, np.ndarray], mask: np.ndarray, ignored: np.ndarray | None
+        self, score: Score, made: Prediction, truths: dict[str, np.ndarray], ignored: np.ndarray | None
     ) -> Score:
-        if not (truths and (path := own_output(self.index.run, record, "labelmaps"))):
+        if not truths or made.numbers is None:
             return score
-        numbers = read_numbers(path)
-        found = {name: numbers == number for number, name in enumerate(self.kinds, 1)}
+        found, mask = {name: made.numbers == number for number, name in enumerate(self.kinds, 1)}, made.mask
+        if self.in_full:
+            before = made.view.get("classes_before", {})
+            own = {
+                name: _dice_of_outline(before[name], made, it, None)
+                for name, it in truths.items()
+                if name in before and it.any()
+            }
+            score = replace(score, classes_before=own)
         if len(self.truths.lungs) == 1:
             found[self.truths.lungs[0]] = mask
         else:  # The label map doesn't say which lung lies beneath another class.
@@ -234,10 +226,19 @@ class _Scorer:
     def _overlies(self, name: str) -> bool:
         return self.kinds[name] not in ("lung", "heart")
 
-    def _keep_outline(self, record: Record, truth: np.ndarray) -> None:
-        if self.outlines:
-            label = {"outlines": {"label": mask_outline(record.turn.apply(truth), OUTLINE_SIDE)}}
-            write_atomically(self.index.run / view_name(LABEL_OUTLINES, record.file, VIEW), as_script(label))
+    def _in_full(self, score: Score, made: Prediction, truth: np.ndarray, ignored: np.ndarray | None) -> Score:
+        self.outlines[score.file] = mask_outline(made.turn.apply(truth), OUTLINE_SIDE)
+        before = made.view.get("outlines", {}).get("before")
+        return replace(score, dice_before=None if before is None else _dice_of_outline(before, made, truth, ignored))
+
+
+def _dice_of_outline(upright: str, made: Prediction, truth: np.ndarray, ignored: np.ndarray | None) -> float:
+    step = max(min(truth.shape) // OUTLINE_SIDE, 1)
+    small, left_out = (
+        it if it is None else made.turn.apply(it)[step // 2 :: step, step // 2 :: step] for it in (truth, ignored)
+    )
+    assert small is not None
+    return _dice(filled(upright, small.shape), small, left_out)
 
 
 def _unreadable(file: str, reading: str, error: MedttaError) -> LabelProblem:

@@ -158,6 +158,17 @@ def pixel_spacing(dataset: Dataset, keywords: Sequence[str] = ("PixelSpacing", "
     return None
 
 
+def spacing_kind(dataset: Dataset) -> str:
+    """Where `pixel_spacing` holds (PS3.3 10.7.1): at the `detector`, in the patient if `calibrated`, or `unstated`."""
+    own, at_detector = (pixel_spacing(dataset, [it]) for it in ("PixelSpacing", "ImagerPixelSpacing"))
+    if own and text(dataset, "PixelSpacingCalibrationType"):
+        return "calibrated"
+    scanned = at_detector or pixel_spacing(dataset, ["NominalScannedPixelSpacing"])
+    if not (own and scanned):
+        return "detector" if at_detector else "unstated"
+    return "detector" if np.allclose(own, scanned, rtol=1e-3) else "calibrated"
+
+
 def itk_grid(dataset: Dataset) -> Grid:
     """Where ITK places the picture. Which spacing it reads depends on the SOP class."""
     is_capture = "SecondaryCapture" in sop_class(dataset).keyword

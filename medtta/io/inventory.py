@@ -45,6 +45,9 @@ class Entry:
     other_view: str = ""
     is_mirrored: bool = False
     spacing: Spacing | None = None
+    spacing_kind: str = "unstated"
+    view: str = ""
+    """PA or AP, where the header says."""
     grid: Grid = Grid()
     tags: dict[str, str] = field(default_factory=dict)
     has_dummy_device: bool = False
@@ -137,6 +140,8 @@ def _read_header(entry: Entry, dataset: Dataset, tags: Sequence[str]) -> None:
     entry.has_dummy_device = dicom_header.device_tags_are_dummies(dataset)
     entry.other_view, entry.spacing = dicom_header.other_view(dataset), dicom_header.pixel_spacing(dataset)
     entry.grid, entry.is_mirrored = dicom_header.itk_grid(dataset), dicom_header.is_mirrored(dataset)
+    entry.spacing_kind, view = dicom_header.spacing_kind(dataset), text(dataset, "ViewPosition").upper()
+    entry.view = next((it for it in ("PA", "AP") if re.match(rf"{it}\b", view)), "")
     entry.acquired = dicom_header.acquisition_day(dataset)
     dicom_header.check_radiograph(dataset)
 

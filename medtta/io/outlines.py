@@ -32,6 +32,18 @@ def mask_outline(mask: np.ndarray, side: int) -> str:
     return outline(mask[rows][:, columns], 0.5)
 
 
+def filled(path: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The reverse of `outline`: the pixels whose centres have an odd number of its edges to their left."""
+    crossings, rows = np.zeros((shape[0], shape[1] + 1), np.uint8), np.arange(shape[0]) + 0.5
+    for part in filter(None, path.replace("M", "").split("Z")):
+        x, y = (np.array(part.split(), float).reshape(-1, 2) * shape[::-1] / UNITS).T
+        to_x, to_y = np.roll(x, -1), np.roll(y, -1)
+        row, edge = np.nonzero((y <= rows[:, None]) != (to_y <= rows[:, None]))
+        columns = x[edge] + (to_x - x)[edge] * (rows[row] - y[edge]) / (to_y - y)[edge]
+        np.add.at(crossings, (row, columns.round().clip(0, shape[1]).astype(int)), 1)
+    return crossings.cumsum(1, np.uint8)[:, :-1] % 2 == 1
+
+
 def as_script(view: dict[str, Any]) -> bytes:
     return f"{_START}{json.dumps(view, separators=(',', ':'))}{_END}".encode()
 

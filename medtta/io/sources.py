@@ -10,7 +10,7 @@ from typing import IO
 
 import imagecodecs
 
-from medtta.errors import FileProblem, NotRadiograph, Unreadable
+from medtta.errors import FileProblem, MedttaError, NotRadiograph, Unreadable
 from medtta.io.limits import check_bytes
 
 
@@ -85,3 +85,11 @@ def _opened(archive: Path, modified: int) -> tuple[zipfile.ZipFile, dict[str, zi
     """Kept open, since reading the index again for each member would take quadratic time."""
     members = zipfile.ZipFile(archive)
     return members, {_tidy(member.filename): member for member in members.infolist()}
+
+
+def exists(path: Path) -> bool:
+    """Also inside an archive."""
+    try:
+        return bool(size_and_time(path))
+    except OSError, MedttaError:
+        return False

@@ -1,15 +1,13 @@
 """A model in one file, made into a bundle by a few settings."""
 
-import importlib.util
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from medtta.errors import MedttaError, one_line
-from medtta.io.text import digest
+from medtta.errors import MedttaError
 from medtta.models.bundle import Bundle, build_bundle, config_file_of, describe_channels, naming, read_bundle
 from medtta.models.programs import OnnxNetwork, is_program
+from medtta.models.user_code import import_file
 from medtta.settings import Clahe, MeanAndDeviation, ModelSettings
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".safetensors")
@@ -100,16 +98,6 @@ def _equalisation(settings: ModelSettings) -> dict[str, Any]:
 
 
 def _import(file: Path, trusted: bool) -> str:
-    """Returns the module's name, which follows from its text, so that the model's hash does."""
     if not trusted:
         raise MedttaError(f"model.network names {file}, which is Python; add --trust-model if you trust it")
-    try:
-        name = f"network_{digest(file.read_bytes().hex())}"
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec and spec.loader, "it is no Python file"
-        if (folder := str(file.resolve().parent)) not in sys.path:  # For the modules beside it
-            sys.path.append(folder)
-        spec.loader.exec_module(sys.modules.setdefault(name, importlib.util.module_from_spec(spec)))
-    except Exception as error:  # Whatever the file raises.
-        raise MedttaError(f"can't import {file}, which model.network names: {one_line(error)}") from error
-    return name
+    return import_file(file, "network")

@@ -76,6 +76,7 @@ def adapt(
         @cache
         def loaded() -> tuple[Maker, Callable[[Job], AbstractContextManager[Executor]]]:
             """PyTorch and MONAI take seconds to load, and decoding goes on meanwhile."""
+            from medtta.adaptation.methods import method_class
             from medtta.anatomy.reference import load_reference
             from medtta.checking.films import sampled_films
             from medtta.checking.plain_faults import stop_at_plain_faults
@@ -86,6 +87,7 @@ def adapt(
             from medtta.pipeline.worker import Worker, decoding
 
             stack.enter_context(one_thread_an_operation())  # Threads that wait for a busy core would slow the loading.
+            method_class(settings.method)  # To fail before a run folder is made
             if not scheduler:
                 choose_device(device)
             source = Path(model).absolute() if isinstance(model, str | Path) and model not in SHIPPED else model

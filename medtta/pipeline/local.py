@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import torch
 
-from medtta.adaptation.methods import METHODS
+from medtta.adaptation.methods import method_class
 from medtta.pipeline.lines import Event
 from medtta.pipeline.recording import Done
 from medtta.pipeline.tasks import Line, Task
@@ -58,7 +58,7 @@ class Threads:
 def on_threads(worker: Worker) -> Iterator[Threads]:
     settings = worker.job.settings
     # A stream can't be divided. With one thread more than cores, three of them on two cores end together.
-    count = settings.worker_count + METHODS[settings.method].online
+    count = settings.worker_count + method_class(settings.method).online
     with one_thread_an_operation(), ThreadPoolExecutor(count) as pool:
         try:
             yield Threads(worker, pool)

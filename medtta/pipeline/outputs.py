@@ -8,6 +8,7 @@ from medtta.engine.case import Case
 from medtta.engine.masks import PROBABILITY_OF_LEVEL, Masks
 from medtta.engine.runner import Segmentation
 from medtta.imaging.labelmaps import named_masks
+from medtta.imaging.measurements import cropped
 from medtta.imaging.turns import Turn
 from medtta.io import masks as encoders
 from medtta.io.decoders import under_limits
@@ -19,7 +20,7 @@ from medtta.io.sources import open_source, read_source
 from medtta.io.volumes import open_nifti
 from medtta.report.preview import previews
 from medtta.settings import Settings
-from medtta.store.layout import BACKGROUND, NIFTI, OVERLAY, PNG, PREVIEW, SEG, VIEW, Output
+from medtta.store.layout import BACKGROUND, CROP, NIFTI, OVERLAY, PNG, PREVIEW, SEG, UNCROPPED, VIEW, Output
 
 _SUFFIXES = {"png": PNG, "nifti": NIFTI, "seg": SEG}
 
@@ -48,6 +49,8 @@ def encoded(
         outputs[f"probabilities{usual}"] = picture(usual, table[masks.levels])
     if "overlay" in wanted:
         outputs |= _overlay(source, settings.is_inverted(entry.scanner), case, made, masks)
+    if "crop" in settings.format:
+        outputs |= _crop(source, settings.is_inverted(entry.scanner), case, masks)
     outputs[f"previews{PREVIEW}"], outputs[f"previews{VIEW}"] = previews(case, made, masks.structures)
     return outputs
 
@@ -73,6 +76,15 @@ def _overlay(source: Path, inverted: bool | None, case: Case, made: Segmentation
     )
     upright = [(name, masks.turn.apply(mask)) for name, mask in classes]
     return {BACKGROUND: plain, f"overlays{OVERLAY}": drawn(plain, upright, Edition(_standing(made)))}
+
+
+def _crop(source: Path, inverted: bool | None, case: Case, masks: Masks) -> dict[Output, bytes]:
+    """Upright, at the file's own resolution. For a model without lungs, the reference finds them."""
+    pixels = case.correction.put_right(under_limits(read_radiograph, source, None, inverted).pixels)
+    picture = (pixels + 0.5).clip(0, 255).astype(np.uint8)
+    has_lungs = not masks.structures or any(it.is_lung for it in masks.structures)
+    lungs = masks.turn.apply(masks.mask) if has_lungs else case.findings.mask_of_size((256, 256))
+    return {UNCROPPED: encoders.png(picture, level=1), CROP: encoders.png(cropped(picture, lungs))}
 
 
 def _standing(made: Segmentation) -> Standing:

@@ -26,6 +26,8 @@ from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import in_english, main_code
 from medtta.settings import AutoSettings, Settings
 from medtta.store.calibration import strictest_threshold
+from medtta.store.measurements import cardiothoracic_ratio, measurement_rows
+from medtta.store.records import Record, result_for
 from medtta.store.results import ClassResult
 from medtta.store.state_file import read_tensors
 from medtta.store.state_folder import StateFolder, existing_state
@@ -56,6 +58,11 @@ class Segmented:
     by_class: dict[str, ClassResult]
     """Each class's confidence, reason and expected Dice, by its name."""
     reason_code: str
+    measurements: dict[str, dict[str, Any]]
+    """For each class that is trusted, the columns of measurements.csv. Empty unless `accepted`."""
+    cardiothoracic_ratio: float | None
+    view: str
+    """PA or AP, where the header says. An AP film magnifies the heart."""
 
 
 def segment(
@@ -89,9 +96,8 @@ def segment(
     saved = existing_state(state) if state else None
     stored = saved.description() if saved else {}
     settings = Settings.load(config, min_confidence=min_confidence, classes=classes)
-    settings = (
-        settings if "method" in settings.model_fields_set else Settings.load(settings, method=stored.get("method"))
-    )
+    if "method" not in settings.model_fields_set and ":" not in (method := stored.get("method") or ""):
+        settings = Settings.load(settings, method=method or None)  # A state never has code run.
     key = settings.model_copy(
         update={"auto": AutoSettings.load(settings.auto, steps=0), "min_confidence": None}
     ).model_dump_json()
@@ -113,6 +119,9 @@ def segment(
         Masks(made.after.layers, segmenter.model.structures, pixels.shape, case.correction.turn),
         made.after.verdict,
     )
+    result = result_for(entry, "accepted", classes=class_results(made) if masks.structures else {})
+    has_both_walls = made.after.assessed.findings.completeness.has_both_walls
+    record = Record(result, "", trusts=made.after.trusts, measured=masks.measured(), has_both_walls=has_both_walls)
     return Segmented(
         masks.mask,
         verdict.accepted,
@@ -124,8 +133,11 @@ def segment(
         {number: it.name for number, it in enumerate(masks.structures, 1)},
         entry.scanner,
         used_state,
-        class_results(made) if masks.structures else {},
+        result.classes,
         main_code(verdict.reasons),
+        {it["class"]: it for it in measurement_rows(record, None, result) if verdict.accepted},
+        cardiothoracic_ratio(record, None, result) if verdict.accepted else None,
+        entry.view,
     )
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import batched
 
 from medtta.adaptation.base import SAMPLE, Outcome
-from medtta.adaptation.methods import METHODS
+from medtta.adaptation.methods import method_class
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
@@ -44,7 +44,7 @@ def plan(
             continue
         if settings.episode in ("image", "study"):
             yield _episodes(files, todo, settings)
-        elif METHODS[settings.method].online:
+        elif method_class(settings.method).online:
             yield _stream(index, left, {key for scanner, key in repeats if scanner == name.casefold()})
         else:
             yield _fit_then_apply(index, left, digest("".join(entry.key for entry in files)))

@@ -117,6 +117,9 @@ class Worker(Segmenter):
             masks.turn,
             Rule(job.threshold, self.runner.needed),
             entry.acquired,
+            masks.measured(),
+            after.assessed.findings.completeness.has_both_walls,
+            job.settings.episode in ("never", "run") and self.runner.was_fitted_on(case),
         )
 
 

@@ -35,7 +35,7 @@ def render_page(index: Index, served: bool) -> str:
             confidences[scanner].append(confidence)
     cards = ",".join([row[0] for row in rows]).replace("<", r"\u003c")  # No text can then end the script element.
 
-    return _template().render(
+    return template("report.html").render(
         run=run,
         served=served,
         classes=_classes(index),
@@ -72,12 +72,12 @@ def _classes(index: Index) -> list[dict[str, Any]]:
 
 
 @cache
-def _template() -> Template:
+def template(name: str) -> Template:
     environment = Environment(loader=PackageLoader("medtta", "report"), autoescape=True, undefined=StrictUndefined)
     environment.filters["figure"] = lambda value, form=".3f": "n/a" if value is None else format(value, form)
     environment.filters["words"] = lambda keyword: " ".join(words(keyword))
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("report.html")
+    return environment.get_template(name)
 
 
 def _curve(evaluation: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from medtta.io.tables import table_text
 from medtta.report.page import render_page
+from medtta.store import measurements
 from medtta.store.deliveries import Delivery, deliveries, still_withdrawn
 from medtta.store.index import Index
 from medtta.store.own_files import Ledger, set_aside_notes
@@ -18,6 +19,8 @@ def write_tables(index: Index) -> None:
         ledger, flags = Ledger(index.run), flags_of(index.results(only_flagged=True))
         header = results_table([], index.fact("classes", {}).values())
         ledger.write("results.csv", header + "".join(index.column("SELECT line FROM rows ORDER BY place, file")))
+        measured = index.column("SELECT measurements FROM rows ORDER BY place, file")
+        ledger.write("measurements.csv", table_text(measurements.COLUMNS, []) + "".join(measured))
         ledger.write("flagged.csv", as_table(Flag, flags))
         write_reviews(index)
         write_sent(index)

@@ -1,5 +1,6 @@
 """Every setting of a run. docs/reference.md and the files in configs explain them."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,16 +21,16 @@ from pydantic import (
 from medtta.settings.section import Section
 
 
-def _split_at_commas(value: Any) -> Any:
+def split_at_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_at_commas)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32, le=4096)]
 Method = Literal["auto", "input", "none", "adabn", "tent", "sar", "itta"]
 Episode = Literal["image", "study", "run", "never"]
-MaskFormat = Literal["png", "nifti", "seg", "overlay"]
+MaskFormat = Literal["png", "nifti", "seg", "overlay", "crop"]
 
 MIN_CONFIDENCE = 0.91
 LOWEST_THRESHOLD = 0.6
@@ -170,12 +171,12 @@ class ModelSettings(Section):
 
 
 class Settings(Section):
-    method: Method = "auto"
+    method: str = "auto"
     episode: Episode = "never"
     seed: int = Field(default=0, ge=0, lt=2**31)
     min_confidence: Threshold | None = None
     classes: Names = ()
-    format: Annotated[tuple[MaskFormat, ...], BeforeValidator(_split_at_commas)] = Field(default=("png",), min_length=1)
+    format: Annotated[tuple[MaskFormat, ...], BeforeValidator(split_at_commas)] = Field(default=("png",), min_length=1)
     probabilities: bool = False
     scanner_tags: Names = ()
     scanner_table: Path | None = None
@@ -192,6 +193,24 @@ class Settings(Section):
     tent: EntropySettings = EntropySettings()
     sar: SARSettings = SARSettings()
     itta: ITTASettings = ITTASettings()
+
+    @field_validator("method")
+    @classmethod
+    def _is_known_or_a_class(cls, value: str, info: ValidationInfo) -> str:
+        file, _, name = value.rpartition(":")
+        if value in get_args(Method):
+            return value
+        if not (file.endswith(".py") and name.isidentifier()):
+            raise ValueError(f"it must be {', '.join(map(repr, get_args(Method)))} or your own as FILE.py:CLASS")
+        if info.context and "method" in info.context["from_file"]:  # Settings are passed around, and must run no code.
+            raise ValueError("a method of your own is given as --method, and never in a file")
+        if not Path(file).is_file():
+            raise ValueError("its file must exist")
+        return f"{Path(file).absolute()}:{name}"
+
+    @property
+    def has_own_method(self) -> bool:
+        return ":" in self.method
 
     @field_validator("format")
     @classmethod
@@ -220,4 +239,6 @@ class Settings(Section):
         unused = {"auto", "input", "adabn", "tent", "sar", "itta"} - {self.method}
         values = self.model_dump(mode="json", exclude={"workers", "batch_size", "scanner_table", "service", *unused})
         del values["model"]["check"]
+        if self.has_own_method:
+            values["method_code"] = hashlib.sha256(Path(self.method.rpartition(":")[0]).read_bytes()).hexdigest()
         return values

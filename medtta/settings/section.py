@@ -34,8 +34,11 @@ class Section(BaseModel):
         if isinstance(source, Section):
             source = source.model_dump(exclude_unset=True)
         values = _read_yaml(Path(source)) if isinstance(source, str | Path) else dict(source or {})
-        values |= {key: value for key, value in overrides.items() if value is not None}
-        context = {"folder": Path(source).absolute().parent} if isinstance(source, str | Path) else None
+        given = {key: value for key, value in overrides.items() if value is not None}
+        context = None
+        if isinstance(source, str | Path):
+            context = {"folder": Path(source).absolute().parent, "from_file": values.keys() - given.keys()}
+        values |= given
         try:
             return cls.model_validate(values, context=context)
         except ValidationError as error:

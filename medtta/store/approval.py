@@ -19,6 +19,7 @@ from medtta.store.layout import (
     suffix_of,
     view_name,
 )
+from medtta.store.measurements import cardiothoracic_ratio
 from medtta.store.records import Decision, Record
 from medtta.store.results import Result
 
@@ -98,6 +99,8 @@ def approval(record: Record, decisions: Sequence[Decision]) -> Approval:
             decision.rejected and _is_approved(result, decision)
         )
         columns["note"] = "; ".join(filter(None, [columns["note"], alone]))
+    if record.outputs and _is_approved(result, decision):
+        columns["cardiothoracic_ratio"] = cardiothoracic_ratio(record, decision, result)
     return Approval(
         record,
         replace(result, **columns),
@@ -147,7 +150,7 @@ def _copies(record: Record, result: Result, decision: Decision | None) -> tuple[
     """And the columns that name them: the approved copy, or without one the model's."""
     copies, columns = {}, dict[str, Any]()
     is_approved = decision and _is_approved(result, decision)
-    for output in (it for it in record.outputs if it != BACKGROUND):
+    for output in (it for it in record.outputs if folder_of(it) != folder_of(BACKGROUND)):
         folder = own_folder = folder_of(output)
         if folder in IF_ABSTAINED and result.status != "accepted":
             own_folder = IF_ABSTAINED[folder]
@@ -162,7 +165,7 @@ def _copies(record: Record, result: Result, decision: Decision | None) -> tuple[
             and is_approved
             and folder in IF_ABSTAINED
             and not (decision.correction and folder == "probabilities")
-            and (decision.has_mask or folder != "masks" or output.endswith(SEG))
+            and (decision.has_mask or folder not in ("masks", "crops") or output.endswith(SEG))
         ):
             copies[name := view_name(folder, record.file, suffix_of(output))] = Copy(output, is_reviewed=True)
         if folder in _COLUMN_OF:

@@ -5,15 +5,16 @@ import io
 import numpy as np
 
 from medtta.imaging.labelmaps import as_labelmap, with_other_lungs
+from medtta.imaging.measurements import cropped
 from medtta.io import masks
 from medtta.io.derived import Edition
-from medtta.io.labels.reading import read_mask
+from medtta.io.labels.reading import read_mask, read_numbers
 from medtta.io.thumbnail import redrawn
 from medtta.io.volumes import open_nifti
 from medtta.store.approval import Approval, Copy, not_undone
 from medtta.store.classes import LUNGS, present_classes
 from medtta.store.index import Index
-from medtta.store.layout import BACKGROUND, DICOM, OVERLAY, PNG, PREVIEW, SEG, VIEW, Output, folder_of
+from medtta.store.layout import BACKGROUND, CROP, DICOM, OVERLAY, PNG, PREVIEW, SEG, UNCROPPED, VIEW, Output, folder_of
 from medtta.store.objects import LOST, add_object, read_object
 from medtta.store.records import Decision, Record
 
@@ -26,7 +27,7 @@ def content_of(index: Index, approval: Approval, copy: Copy) -> str:
         return record.outputs[output]
     if decision and (kept := decision.classes.get(copy.of_class) or decision.left.get(output)):
         return kept
-    if decision and output.endswith(PNG) and folder_of(output) != "labelmaps":
+    if decision and output.endswith(PNG) and folder_of(output) not in ("labelmaps", "crops"):
         return decision.correction
     made = _made(index, record, output, edition, decision)
     return add_object(index.run, made, private=output.endswith(DICOM)) if made else LOST
@@ -52,6 +53,8 @@ def _made(index: Index, record: Record, output: Output, edition: Edition, correc
     own = read_object(index.run, record.outputs[BACKGROUND if output.endswith(OVERLAY) else output])
     if output.endswith(SEG):
         return own and _seg(index, record, own, edition, correction)
+    if correction and output == CROP:
+        return _crop(index, record, correction) if index.fact("lung_classes") or not index.fact("classes") else own
     if correction and folder_of(output) == "masks":
         return (
             _nifti(read_mask(index.run / correction.correction), record, own)
@@ -72,6 +75,15 @@ def _made(index: Index, record: Record, output: Output, edition: Edition, correc
         return own and drawn(own, [("lungs" if name == LUNGS else name, it) for name, it in upright.items()], edition)
     view = read_object(index.run, record.outputs.get(f"previews{VIEW}", LOST))
     return redrawn(view, upright, [*classes], as_thumbnail=output.endswith(PREVIEW)) if view else own
+
+
+def _crop(index: Index, record: Record, correction: Decision) -> bytes | None:
+    if not (
+        read_object(index.run, picture := record.outputs[UNCROPPED]) and read_object(index.run, correction.correction)
+    ):
+        return None
+    lungs = record.turn.apply(read_mask(index.run / correction.correction))
+    return masks.png(cropped(read_numbers(index.run / picture), lungs))
 
 
 def _nifti(values: np.ndarray, record: Record, like: bytes | None) -> bytes:

@@ -1,6 +1,6 @@
 """A person's corrected masks: reading them, and the decision that keeps them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from medtta.errors import MedttaError
 from medtta.imaging.dice import dice
+from medtta.imaging.measurements import Measured, measure
 from medtta.io import masks
 from medtta.io.labels.classes import named_classes
 from medtta.io.labels.reading import Label, LabelFile, Subject, better_flip, read_label, read_mask
@@ -46,6 +47,14 @@ class Correction:
 
     def changed_from(self, other: Correction | None) -> list[str]:
         return [name for name, it in self.classes.items() if not (other and np.array_equal(it, other.classes[name]))]
+
+
+def measure_approved(masks: Correction, kinds: Mapping[str, str], record: Record) -> Measured:
+    measured = measure(
+        {name: it for name, it in masks.classes.items() if name not in masks.rejected}, kinds, record.turn
+    )
+    lacks_a_lung = any(kinds[it] == "lung" for it in masks.rejected)
+    return measured._replace(cardiothoracic_ratio=None) if lacks_a_lung else measured
 
 
 def as_it_stands(index: Index, record: Record) -> Correction | None:
@@ -120,7 +129,12 @@ def new_decision(
     if corrected is None:
         old = standing.decision or new
         return replace(
-            new, correction=old.correction, classes=old.classes, rejected=old.rejected, has_mask=old.has_mask
+            new,
+            correction=old.correction,
+            classes=old.classes,
+            rejected=old.rejected,
+            has_mask=old.has_mask,
+            measured=old.measured,
         )
 
     def keep(mask: np.ndarray) -> str:
@@ -134,5 +148,6 @@ def new_decision(
         correction=correction,
         classes={name: keep(it) for name, it in corrected.classes.items() if kinds},
         rejected=[*corrected.rejected],
+        measured=measure_approved(corrected, kinds, record),
         has_mask=not any(kinds[it] == "lung" for it in corrected.rejected),
     )

@@ -31,7 +31,7 @@ CREATE TRIGGER never_deleted BEFORE DELETE ON decisions BEGIN SELECT RAISE(ABORT
 -- What follows from those: each file's row, and its copies in the visible folders. Stale files await `sync_views`.
 CREATE TABLE rows (
     file TEXT PRIMARY KEY, place REAL, rank REAL, status TEXT, is_flagged INTEGER, scanner TEXT, confidence REAL,
-    card TEXT, line TEXT, row TEXT);
+    card TEXT, line TEXT, row TEXT, measurements TEXT);
 CREATE INDEX rows_in_order ON rows (place, file);
 CREATE INDEX rows_by_status ON rows (is_flagged, status);
 CREATE TABLE views (name TEXT PRIMARY KEY, file TEXT, picture TEXT, content TEXT, stamp TEXT) WITHOUT ROWID;

@@ -10,7 +10,14 @@ from medtta.store.index import Index
 from medtta.store.own_files import set_aside, size_of
 from medtta.store.results import Result
 
-EVALUATION_FILES = ("evaluation.csv", "evaluation_files.csv", "label_problems.csv", "evaluation.json")
+EVALUATION_FILES = (
+    "evaluation.csv",
+    "evaluation_files.csv",
+    "evaluation_groups.csv",
+    "label_problems.csv",
+    "acceptance.html",
+    "evaluation.json",
+)
 
 
 def read_evaluation(run: Path) -> dict[str, Any] | None:

@@ -19,7 +19,18 @@ from medtta.store.folders import read_marker
 from medtta.store.layout import INDEX
 
 _OWN = ("study_uid", "sop_uid", "patient", "acquired", "key", "version")
-_COMMON = ("format", "problem", "other_view", "is_mirrored", "spacing", "grid", "tags", "has_dummy_device")
+_COMMON = (
+    "format",
+    "problem",
+    "other_view",
+    "is_mirrored",
+    "spacing",
+    "spacing_kind",
+    "view",
+    "grid",
+    "tags",
+    "has_dummy_device",
+)
 
 
 class Headers:

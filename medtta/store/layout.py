@@ -15,13 +15,17 @@ LABEL_OUTLINES = "previews/_labels"
 PNG, NIFTI, SEG, OVERLAY, PREVIEW, VIEW = ".png", ".nii.gz", ".seg.dcm", ".overlay.dcm", ".jpg", ".view.js"
 DICOM = ".dcm"
 """What ends so names a patient."""
-IF_ABSTAINED = {"masks": "abstained"} | {it: f"abstained_{it}" for it in ("labelmaps", "probabilities", "overlays")}
+IF_ABSTAINED = {"masks": "abstained"} | {
+    it: f"abstained_{it}" for it in ("labelmaps", "probabilities", "overlays", "crops")
+}
 """The folders of what is accepted, each with its counterpart."""
 
 Output = str
 """One of a radiograph's outputs, as its folder and suffix: `masks.png`, or `previews.view.js`."""
 BACKGROUND = f"backgrounds{OVERLAY}"
 """The output that overlays are drawn on. It has no visible copy."""
+CROP, UNCROPPED = f"crops{PNG}", f"backgrounds{PNG}"
+"""The second has no visible copy either. A correction cuts the crop from it anew."""
 SENT_OUTPUTS = (f"masks{SEG}", f"overlays{OVERLAY}")
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from medtta.abstention.trust import Rule, Trust, Verdict, verdict_on
 from medtta.errors import FileProblem, NotRadiograph
+from medtta.imaging.measurements import Measured
 from medtta.imaging.turns import Turn
 from medtta.io.grid import Grid
 from medtta.io.inventory import Entry
@@ -42,6 +43,11 @@ class Record:
     rule: Rule = Rule(MIN_CONFIDENCE)
     acquired: float = 0.0
     """As `Entry.acquired`."""
+    measured: Measured = field(default_factory=Measured)
+    has_both_walls: bool = True
+    """As in `Completeness`."""
+    was_fitted_on: bool = False
+    """Its scanner's frozen state learned from it, so it may fare better than later radiographs will."""
 
     @property
     def file(self) -> str:
@@ -79,13 +85,25 @@ class Record:
         return [output for output in self.outputs if folder_of(output) == "masks"]
 
     def as_json(self) -> str:
-        """Without the last two, which have columns of their own."""
+        """Without `rule` and `acquired`, which have columns of their own."""
         about = self.version, self.time, self.checksum, self.identity, self.outputs, self.trusts, self.grid
-        return json.dumps([self.result.as_list(), *about, self.turn.transpose, self.turn.flips])
+        return json.dumps(
+            [
+                self.result.as_list(),
+                *about,
+                self.turn.transpose,
+                self.turn.flips,
+                self.measured,
+                self.has_both_walls,
+                self.was_fitted_on,
+            ]
+        )
 
     @classmethod
     def from_json(cls, text: str, rule: str, acquired: float) -> Record:
-        row, version, time, checksum, identity, outputs, stored, grid, transpose, flips = json.loads(text)
+        row, version, time, checksum, identity, outputs, stored, grid, transpose, flips, measured, *flags = json.loads(
+            text
+        )
         trusts = {
             name: Trust(it[0], *([Reason(*one) for one in part] for part in it[1:])) for name, it in stored.items()
         }
@@ -101,6 +119,8 @@ class Record:
             *placed,
             Rule(*json.loads(rule)),
             acquired,
+            Measured(*measured),
+            *flags,
         )
 
 
@@ -131,6 +151,8 @@ class Decision:
     has_mask: bool = True
     """False where a lung was, so that `masks/` can't hold the lungs."""
     is_spot_check: bool = False
+    measured: Sequence[Any] = ()
+    """The `Measured` of a correction."""
 
     @property
     def edition(self) -> str:
@@ -161,6 +183,7 @@ class Scanner:
 def result_for(entry: Entry, status: Status, **columns: Any) -> Result:
     down, across = entry.spacing or (None, None)
     columns |= {"sop_uid": entry.sop_uid, "other_view": entry.other_view, "row_spacing": down, "column_spacing": across}
+    columns |= {"view": entry.view, "spacing_kind": entry.spacing_kind if entry.spacing else ""}
     return Result(entry.file, entry.study_uid, entry.scanner, status, **columns)
 
 

@@ -55,6 +55,10 @@ class Result:
     review: str = ""
     """A person's standing decision: accepted, rejected or corrected."""
     reason_code: str = ""
+    cardiothoracic_ratio: float | None = None
+    """Where lungs and heart are both approved."""
+    view: str = ""
+    spacing_kind: str = ""
     classes: dict[str, ClassResult] = field(default_factory=dict)
     """By name. Empty for a model whose one class is the lungs."""
 

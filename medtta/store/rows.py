@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable
 from urllib.parse import quote
 
+from medtta.io.tables import table_text
 from medtta.io.text import printable
 from medtta.reasons import UNDER_THRESHOLD, in_english
 from medtta.store.approval import Approval
 from medtta.store.index import Index
+from medtta.store.measurements import COLUMNS, measurement_rows
 from medtta.store.records import Record
 from medtta.store.results import is_doubtful, needs_review, rank, results_table
 
@@ -29,9 +31,20 @@ def put_rows(index: Index, approvals: Iterable[Approval]) -> None:
         )
         card = json.dumps([*verdict, *texts], separators=(",", ":"))  # As list.js unpacks it
         forms = card, results_table([it], classes, header=False), json.dumps(it.as_list(), separators=(",", ":"))
-        return it.file, place, rank(it), it.status, needs_review(it), it.scanner, confidence, *forms
+        measured = measurement_rows(approval.record, approval.decision, it) if approval.is_approved else ()
+        return (
+            it.file,
+            place,
+            rank(it),
+            it.status,
+            needs_review(it),
+            it.scanner,
+            confidence,
+            *forms,
+            table_text(COLUMNS, measured, header=False),
+        )
 
-    index.for_each(f"REPLACE INTO rows VALUES (?{', ?' * 9})", map(columns, approvals))
+    index.for_each(f"REPLACE INTO rows VALUES (?{', ?' * 10})", map(columns, approvals))
 
 
 def _reason(approval: Approval) -> str:

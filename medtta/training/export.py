@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import islice
@@ -18,7 +18,7 @@ from medtta.errors import MedttaError
 from medtta.imaging.dice import dice
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom, read_entry
-from medtta.io.sources import size_and_time
+from medtta.io.sources import exists
 from medtta.io.text import digest
 from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
@@ -92,7 +92,9 @@ def export(
         raise MedttaError(f"steps must be 1 or more, not {steps}")
     if not source:
         raise MedttaError(f"the run in {run} doesn't say where its model is; give it as --model")
-    settings = Settings.load(stored)
+    settings = Settings.load({name: it for name, it in stored.items() if name != "method_code"})
+    if settings.has_own_method and not trust_model:
+        raise MedttaError(f"the run's method is the Python in {settings.method}; add --trust-model if you trust it")
     loaded = load_model(source, trust_model=trust_model, settings=settings.model)
     if not is_same_model(finished.model_hash, loaded):
         raise MedttaError(f"{source} is not the model that made {run}; give that one as --model")
@@ -141,7 +143,7 @@ def _results_of(run: Run, scanner: str) -> list[Result]:
 
 
 def _read(worker: Worker, results: Sequence[Result]) -> list[tuple[Result, Case]]:
-    present = list(islice((it for it in results if _exists(worker.job.root / it.file)), MOST_RADIOGRAPHS))
+    present = list(islice((it for it in results if exists(worker.job.root / it.file)), MOST_RADIOGRAPHS))
     with quiet_pydicom():
         entries = [replace(read_entry(worker.job.root, it.file, ()), scanner=it.scanner) for it in present]
         pairs = zip(present, worker.read(entries), strict=True)
@@ -151,13 +153,6 @@ def _read(worker: Worker, results: Sequence[Result]) -> list[tuple[Result, Case]
             f"export needs {FEWEST_RADIOGRAPHS} frontal chests, and can read {len(read)} in {worker.job.root}"
         )
     return list(read.values())
-
-
-def _exists(path: Path) -> bool:
-    """Also inside an archive."""
-    with suppress(OSError, MedttaError):
-        return bool(size_and_time(path))
-    return False
 
 
 def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int) -> Upright:

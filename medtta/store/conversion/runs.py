@@ -15,9 +15,11 @@ from pydicom.errors import InvalidDicomError
 
 from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError
+from medtta.imaging.measurements import Measured, measure
 from medtta.io.tables import table_text
 from medtta.io.text import digest, now, slug
 from medtta.settings import MIN_CONFIDENCE
+from medtta.store.classes import class_kinds, present_classes
 from medtta.store.conversion.decisions import old_decisions, on_pictures
 from medtta.store.conversion.formats import FORMAT
 from medtta.store.conversion.results import (
@@ -37,7 +39,7 @@ from medtta.store.index import Index
 from medtta.store.layout import BEFORE_REVIEW, INDEX, RECEIVED, SEG, suffix_of, view_name
 from medtta.store.objects import LOST, add_object
 from medtta.store.own_files import SET_ASIDE, Ledger, is_unchanged, size_of, write_own
-from medtta.store.records import REVIEW_COLUMNS, Record, Scanner
+from medtta.store.records import REVIEW_COLUMNS, Decision, Record, Scanner
 from medtta.store.rows import put_rows
 from medtta.store.scanner_states import add_tensors
 from medtta.store.state_file import ScannerState, read_description, read_tensors
@@ -137,11 +139,19 @@ class _Conversion:
             record = as_record(old, outputs, thresholds.get(old["result"]["scanner"]) or usual)
             if outputs and keys[record.key] > 1:  # Each copy of a picture had decisions of its own.
                 record = replace(record, identity=digest(record.file))
+            if self.in_place and outputs:
+                record = replace(record, measured=self._measured(record, None))
             self.index.put(record)
             if places is not None:
                 self.index.retire(record.file)
             records[record.file].append(record)
         return records
+
+    def _measured(self, record: Record, decision: Decision | None) -> Measured:
+        with suppress(MedttaError):  # Its mask may be damaged.
+            if classes := present_classes(self.index, record, decision):
+                return measure(classes, class_kinds(self.index), record.turn)
+        return Measured()
 
     def _own(self, name: str, written: str, place: str) -> str:
         """One of the model's outputs as it was written, wherever a person, a decision or a rerun had moved it."""
@@ -168,6 +178,8 @@ class _Conversion:
 
         decisions = old_decisions(self.index.run)
         for decision in on_pictures(decisions, {file: it[::-1] for file, it in records.items()}, correction):
+            if self.in_place and decision.correction and (own := records.get(decision.file)):
+                decision = replace(decision, measured=self._measured(own[-1], decision))
             self.index.add_decision(decision)
         table = table_text(REVIEW_COLUMNS, map(vars, decisions)).encode(errors="backslashreplace")
         if self.in_place and decisions and (self.index.run / "reviews.csv").read_bytes() == table:
