@@ -206,7 +206,8 @@ def test_another_model_can_be_the_reference(source, tmp_path):
 
 def test_a_model_that_expects_another_value_range_is_told(source, export, tmp_path):
     options = {"model": bundle_of(source, tmp_path / "bundle", []), "method": "none"}
-    assert "model.value_range to [0, 1]" in medtta.adapt(export / "dicom/A0.dcm", tmp_path / "run", **options).notes[0]
+    with pytest.raises(medtta.MedttaError, match=r"model\.value_range to \[0, 1\]"):
+        medtta.adapt(export / "dicom/A0.dcm", tmp_path / "run", **options)
     config = {"model": {"value_range": [0, 1]}}
     assert medtta.adapt(export / "dicom/A0.dcm", tmp_path / "set", config=config, **options).notes == []
 

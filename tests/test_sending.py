@@ -43,7 +43,6 @@ def test_what_is_withdrawn_is_listed_noted_and_sent_again_once_it_stands_again(t
         assert again.PixelData == first.PixelData and again.SOPInstanceUID != first.SOPInstanceUID
         edit(run / f"masks/{file}.png")
         corrected = after("accept", 4)
-        medtta.decide(run, file, "undo")
         assert named(after("undo", 5)) == corrected.SOPInstanceUID
     listed = [first.SOPInstanceUID, corrected.SOPInstanceUID]
     assert [it["seg_uid"] for it in rows(run / "withdrawn.csv")] == listed and "withdrawn.csv" in medtta.open_run(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def _film(pixels: Tensor, spacing: Spacing, logits: Tensor) -> Film:
     return Film(pixels[0].numpy(), spacing, F.interpolate(logits[None], GRID, mode="bilinear")[0] > 0)
 
 
+@lru_cache(2)
 def drawn_films(reference: Reference) -> list[Film]:
     pictures = (
         torch.from_numpy(255 * chest(seed, PROBE_SHAPE)[0] ** gamma)[None] for seed, gamma in enumerate((1, 1.4))

@@ -15,7 +15,7 @@ from medtta.checking.films import Film, drawn_films
 from medtta.checking.trial import Organ, Trial
 from medtta.errors import MedttaError
 from medtta.imaging.ranges import unit_range
-from medtta.models.loading import Model, channel_names
+from medtta.models.loading import Model
 from medtta.models.nnunet import is_nnunet_bundle
 from medtta.settings import ModelSettings
 
@@ -33,7 +33,11 @@ Try = Callable[[Sequence[Film]], Trial]
 def stop_at_plain_faults(
     model: Model, settings: ModelSettings, reference: Reference, films: Callable[[], Sequence[Film]] = list
 ) -> None:
-    if settings.check and not model.is_shipped and (fault := plain_fault(model, settings, reference, films)):
+    fault = ""
+    if settings.check and not model.is_shipped:
+        with suppress(RuntimeError, ValueError):  # A picture that the model fails on gets its own row in the run.
+            fault = plain_fault(model, settings, reference, films)
+    if fault:
         raise MedttaError(
             f"{fault}. `medtta check` finds a model's settings. To run with these anyway, set model.check to false"
         )
@@ -49,20 +53,24 @@ def plain_fault(
     has_lungs = model.classes.has_lungs
 
     def is_better(other: Trial, given: Trial, gain: float, least: float) -> bool:
-        if has_lungs:
-            return other.lung_dice > max(least, given.lung_dice + gain) and other.misfit(True) < given.misfit(True)
-        return given.distance > FAR * max(other.distance, 1)  # Doubt would mislead: a wrong guess may be a sure one.
+        # Doubt alone would mislead: a wrong guess may be a sure one.
+        is_nearer_home = given.distance > FAR * max(other.distance, 1)
+        if not has_lungs:
+            return is_nearer_home
+        gains = other.lung_dice > given.lung_dice + gain and other.misfit(True) < given.misfit(True)
+        return gains and (is_nearer_home or other.lung_dice > least)
 
     if own.lung_dice < FINE:
-        found = list[tuple[float, int, str]]()
+        found = dict[str, float]()
         for fault, gain, other in _other_ways(model, settings, as_given):
             with suppress(RuntimeError, ValueError):  # A network of a fixed, oblong size can't be transposed.
                 is_suspect = is_better(trial := other(drawn), own, gain, GOOD)
                 if is_suspect and (not real() or is_better(other(real()), own_on_real(), CONFIRMING, 0)):
-                    found.append((round(trial.misfit(has_lungs), 2), len(found), fault))
-        if found:
-            return min(found)[2]
-    names = channel_names(model)
+                    found[fault] = trial.misfit(has_lungs)
+        if found:  # The likelier faults come first.
+            return next(fault for fault, misfit in found.items() if misfit < min(found.values()) + CONFIRMING)
+    if settings.lung_channels or len(names := [*(settings.classes or model.bundle.channel_names)]) != len(own.marked):
+        return ""
     if (right := right_names(names, own)) != names and (not real() or right_names(names, own_on_real()) != names):
         return f"the model's class names are in the wrong order; set model.classes to [{', '.join(right)}]"
     return ""
@@ -116,6 +124,8 @@ def right_names(names: Sequence[str], trial: Trial) -> list[str]:
     for channel, organ in enumerate(trial.marked):
         if organ and organ in organs and trial.likeness[organ][holder := organs.index(organ)] < UNLIKE:
             moved[channel] = holder
+    if all(trial.marked[it] == "background" for it in moved):  # A model that marks everything only fails.
+        return [*names]
     rest = iter(it for it in range(len(names)) if it not in moved.values())
     return [names[moved[it] if it in moved else next(rest)] for it in range(len(names))]
 

@@ -45,10 +45,8 @@ class Trial:
     ) -> Trial:
         """`network` is upright. Without `sigmoid`, a softmax is told by its claiming what lies outside the chest."""
         inputs, placements = zip(*(steps(it.pixels, it.spacing) for it in films), strict=True)
-        alike = len({it.shape for it in inputs}) == 1 and inputs[0].numel() <= 512**2
         with distances_from_source(network) as distances:
-            batches = [torch.stack(inputs)] if alike else [it[None] for it in inputs]
-            outputs = [one for batch in batches for one in run(network, batch.nan_to_num()).split(1)]
+            outputs = [run(network, it[None].nan_to_num()) for it in inputs]
         small = [F.interpolate(it.nan_to_num(), GRID, mode="bilinear") for it in outputs]
         if sigmoid is None:
             edges = torch.cat(small)[:, :, [2, -3]]

@@ -102,7 +102,11 @@ def _settings_for(
         return given, []
     start = ModelSettings.load(USUAL | given.model_dump(exclude_unset=True, exclude_none=True))
     search = Search(bundle := as_bundle(source, None, start, trusted)[1], films, drawn_films(reference))
-    best, notes = search.best(start), []
+    try:
+        best, notes = search.best(start), []
+    except MedttaError:
+        load_model(source, trust_model=trusted, settings=given)  # If that fails too, its error says more.
+        return given, ["The model runs only with its own preprocessing, so no other was tried."]
     tried = search.tried(best)
     assert isinstance(tried, Tried)
     chosen = ModelSettings.load(given, **{it: getattr(best, it) for it in _PREPROCESSING})

@@ -108,7 +108,8 @@ def _finished(seg: Dataset, edition: Edition, masks: Sequence[np.ndarray | None]
         segment.SegmentLabel = WARNING * (edition.standing == "abstained") + segment.SegmentLabel.removeprefix(WARNING)
         segment.SegmentAlgorithmType = "SEMIAUTOMATIC" if edition.standing == "corrected" else "AUTOMATIC"
     if masks:
-        _keep_segments(seg, [place for place, it in enumerate(masks) if it is not None])
+        if len(kept := [place for place, it in enumerate(masks) if it is not None]) < len(masks):
+            _keep_segments(seg, kept)
         _set_frames(seg, [it for it in masks if it is not None])
     return as_bytes(seg)
 
