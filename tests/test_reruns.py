@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -293,3 +294,22 @@ def test_a_path_too_long_for_the_system_costs_one_row(export, tmp_path, monkeypa
     monkeypatch.setattr(views, "write_atomically", as_on_windows)
     run = medtta.adapt(export / "dicom", tmp_path / "run", method="none")
     assert run.counts["accepted"] == 5 and "too long" in by_file(run)["A1.dcm"].reason
+
+
+def test_a_table_that_excel_holds_open_on_windows_stops_no_run(export, tmp_path, monkeypatch, caplog):
+    def replace(partial, path, real=Path.replace):
+        if path.name == "results.csv":
+            error = PermissionError(13, "Access is denied")
+            error.winerror = 5
+            raise error
+        return real(partial, path)
+
+    medtta.adapt(export / "dicom", tmp_path / "run", method="none")
+    write_chest(export / "dicom/new.dcm", 99)
+    with monkeypatch.context() as windows:
+        windows.setattr(Path, "replace", replace)
+        run = medtta.adapt(export / "dicom", tmp_path / "run", method="none")
+    assert len(run.results) == 7 and len(rows(run.path / "results.csv")) == 6
+    assert "results.csv is open in another program" in caplog.text
+    medtta.adapt(export / "dicom", tmp_path / "run", method="none")
+    assert len(rows(run.path / "results.csv")) == 7 and not (run.path / "set_aside").exists()

@@ -1,6 +1,6 @@
 """Fine-tuning all of a network's weights on pictures and their pseudo-labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +29,7 @@ def fine_tune(
     mixed: bool,
     batch_size: int = 1,
     taken: int = 0,
+    progress: Callable[[int, int], object] = lambda *_: None,
 ) -> None:
     """The learning rate is at most `rate` of its peak, and falls to zero over the second half.
 
@@ -49,6 +50,7 @@ def fine_tune(
             adam_step(weights, state, LEARNING_RATE * rate * schedule, beta2=BETA2)
         for weight in weights:
             weight.grad = None
+        progress(1, steps)
 
 
 def _augmented(example: Example, classes: OutputClasses, augment: Augment) -> tuple[Tensor, Tensor]:

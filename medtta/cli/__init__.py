@@ -1,6 +1,7 @@
 """The command line. Each command is one call of the Python API."""
 
 import gc
+import os
 import sys
 import warnings
 
@@ -10,6 +11,7 @@ from medtta.errors import MedttaError
 
 
 def main() -> None:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # PyTorch's threads would spin while a busy core holds one up.
     warnings.filterwarnings("ignore", "Nothing to adapt")  # Each scanner's line says so.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -53,7 +53,7 @@ def _options(
 
 @app.command()
 def demo(out: Annotated[Path, Option(help="The run folder to write.")] = Path("demo_run")) -> None:
-    """Adapt, list flagged studies and evaluate, on synthetic phantoms."""
+    """Try medtta on drawn chests: adapt, list the flagged studies, and score the masks."""
     display.line("This demo runs on synthetic phantoms. Its scores say nothing of real radiographs.")
     with display.progress() as advance:
         run, evaluation = medtta.demo(out, progress=advance)
@@ -67,21 +67,22 @@ def scan(
     input: Input, config: Config = None, scanner_tags: Tags = None, scanner_table: Table = None, json: Json = False
 ) -> None:
     """Show a folder's scanners, and what a run would skip. Reads headers only."""
-    found = medtta.scan(input, config=config, scanner_tags=scanner_tags, scanner_table=scanner_table)
+    with display.working("Reading headers"):
+        found = medtta.scan(input, config=config, scanner_tags=scanner_tags, scanner_table=scanner_table)
     (display.show_json if json else display.show_scan)(found)
 
 
 @app.command()
 def adapt(
     input: Input,
-    out: Annotated[Path, Option(help="The run folder. The same command finishes or updates it.")],
+    out: Annotated[Path, Option(help="The folder to write. Give the same command to finish or update a run.")],
     model: Model = "default",
     trust_model: Trust = False,
     method: Method = None,
     config: Config = None,
     state: Annotated[Path | None, Option(help="A folder that keeps each scanner's state from run to run.")] = None,
     episode: Annotated[
-        str | None, Option(help="Reset the state for each image, study or run, or never (the default).")
+        str | None, Option(help="Forget what was learned after each image, study or run; or never (the default).")
     ] = None,
     format: Formats = None,
     probabilities: Annotated[bool | None, Option("--probabilities", help="Also write probability maps.")] = None,

@@ -25,7 +25,7 @@ from medtta.cli.options import (
 
 def review(
     run: RunFolder,
-    port: Annotated[int, Option(help="On loopback. By default, any that is free.")] = 0,
+    port: Annotated[int, Option(help="The port on this machine. By default, any free one.")] = 0,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
     reviewer: Reviewer = None,
 ) -> None:
@@ -42,7 +42,7 @@ def decide(
         Path | None, Option(help="With accept: a corrected mask, of the lungs or of several classes.")
     ] = None,
     classes: Annotated[str, Option(help="Accept or reject only these, with commas between.")] = "",
-    comment: Annotated[str, Option(help="Kept in reviews.csv.")] = "",
+    comment: Annotated[str, Option(help="A comment to record with the decision.")] = "",
     reviewer: Reviewer = None,
 ) -> None:
     """Record a person's decision on one radiograph."""
@@ -56,18 +56,20 @@ def withdrawn(
     run: RunFolder,
     clear: Annotated[str, Option(help="The UIDs that have been dealt with, with commas between; or all.")] = "",
 ) -> None:
-    """List what the service has sent that no longer stands, and should be taken out of the PACS."""
+    """List the results that were sent to the PACS and are no longer approved."""
     if listed := medtta.withdrawn(run, clear=clear):
         rows = [(it.seg_uid, it.to, it.why, "sent" if it.rejection_note else None) for it in listed]
         display.table(["UID", "Sent to", "Why", "Rejection note"], rows)
-    display.line(f"Withdrawn results to see to: {len(listed)}.")
+    display.line(f"Withdrawn results to take out of the PACS: {len(listed)}.")
 
 
 def serve(
     out: Annotated[Path, Option(help="The run folder. A restart goes on in it.")],
     state: Annotated[Path, Option(help="The folder that keeps each scanner's state.")],
     port: Annotated[int, Option(help="The port to listen on.")] = 11112,
-    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs --allow.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(help="The address to listen on. Any other than 127.0.0.1 needs --allow.")
+    ] = "127.0.0.1",
     ae_title: Annotated[str, Option(help="This service's AE title.")] = "MEDTTA",
     allow: Annotated[str, Option(help="The AE titles that may send, with commas between.")] = "",
     send_to: Annotated[
@@ -76,20 +78,20 @@ def serve(
     watch: Annotated[Path | None, Option(help="Also take files from this folder, once they are complete.")] = None,
     keep_days: Annotated[float, Option(help="How long received files are kept.")] = 30,
     tls_cert: Annotated[Path | None, Option(help="Listen over TLS, with this PEM certificate.")] = None,
-    tls_key: Annotated[Path | None, Option(help="Its key.")] = None,
+    tls_key: Annotated[Path | None, Option(help="The private key of that certificate.")] = None,
     tls_ca: Annotated[Path | None, Option(help="Trust only peers whose certificates this one signed.")] = None,
     send_tls: Annotated[bool, Option("--send-tls", help="Send over TLS.")] = False,
     rejection_notes: Annotated[
         bool, Option("--rejection-notes", help="Ask the PACS to hide what is withdrawn (IHE IOCM).")
     ] = False,
     status_port: Annotated[int | None, Option(help="Serve /health and /metrics on this port.")] = None,
-    status_host: Annotated[str, Option(help="The address to serve them on.")] = "127.0.0.1",
+    status_host: Annotated[str, Option(help="The address for /health and /metrics.")] = "127.0.0.1",
     model: Model = "default",
     trust_model: Trust = False,
     method: Method = None,
     config: Config = None,
     format: Annotated[
-        str | None, Option(help="Any of png (the default), nifti and overlay. A SEG is always written.")
+        str | None, Option(help="Any of png (the default), nifti, overlay and crop. A SEG is always written.")
     ] = None,
     min_confidence: Annotated[float | None, Option(help="The lowest confidence to accept.")] = None,
     classes: Classes = None,

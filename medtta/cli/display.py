@@ -55,7 +55,7 @@ def _cell(value: Any) -> str:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[int, int], None]]:
+def progress(what: str = "radiographs") -> Iterator[Callable[[int, int], None]]:
     """A bar in a terminal; in a log, a line at each tenth."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -63,13 +63,13 @@ def progress() -> Iterator[Callable[[int, int], None]]:
     is_terminal = sys.stderr.isatty()
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not is_terminal) as bar:
-        task = bar.add_task("Radiographs", total=None)
+        task = bar.add_task(what.capitalize(), total=None)
 
         def advance(count: int, total: int) -> None:
             bar.update(task, advance=count, total=total)
             done = int(bar.tasks[0].completed)
             if not is_terminal and count and 10 * done // total > 10 * (done - count) // total:
-                print(f"{done} of {total} radiographs", file=sys.stderr, flush=True)
+                print(f"{done} of {total} {what}", file=sys.stderr, flush=True)
 
         yield advance
 

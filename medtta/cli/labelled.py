@@ -14,11 +14,11 @@ from medtta.cli.options import Config, Device, Ignore, Input, Json, Labels, Mode
 def sample(
     run: RunFolder,
     count: Annotated[int, Option(help="How many radiographs to pick.")],
-    out: Annotated[Path, Option(help="A folder for their pictures.")],
+    out: Annotated[Path, Option(help="The folder to write their pictures to.")],
     with_masks: Annotated[
-        bool, Option("--with-masks", help="Add the model's masks. Starting from them flatters it.")
+        bool, Option("--with-masks", help="Also write the model's masks. Labels drawn from them inflate its score.")
     ] = False,
-    seed: Annotated[int, Option(help="Another one picks others.")] = 0,
+    seed: Annotated[int, Option(help="Give another number to pick other radiographs.")] = 0,
 ) -> None:
     """Pick the radiographs to label: at random within each scanner, one a patient."""
     with display.working("Picking radiographs, and writing their pictures"):
@@ -33,8 +33,8 @@ def evaluate(
     out: Annotated[Path | None, Option(help="A folder for the scores. By default they go into the run.")] = None,
     by: Annotated[str, Option(help="Also score groups: DICOM keywords, age or FILE.csv:COLUMN, with commas.")] = "",
     require: Annotated[str, Option(help="Such as dice=0.95,coverage=0.9,failures=0.02. A miss exits with 1.")] = "",
-    masks: Annotated[Path | None, Option(help="In place of a run: masks that another tool made.")] = None,
-    images: Annotated[Path | None, Option(help="With --masks: their radiographs.")] = None,
+    masks: Annotated[Path | None, Option(help="Score this folder of another tool's masks, in place of a run.")] = None,
+    images: Annotated[Path | None, Option(help="With --masks: the radiographs that they belong to.")] = None,
     classes: Annotated[str, Option(help="With --masks: their classes in order, unless they are lungs alone.")] = "",
     json: Json = False,
 ) -> None:
@@ -55,7 +55,8 @@ def compare(
     out: Annotated[Path, Option(help="A folder for the table, the plot and each method's run.")],
     ignore: Ignore = None,
     methods: Annotated[
-        str | None, Option(help="Names or FILE.py:CLASS, with commas; by default all. none always runs.")
+        str | None,
+        Option(help="Method names or FILE.py:CLASS, with commas. By default, all. The unadapted model always runs."),
     ] = None,
     seeds: Annotated[int, Option(help="How many times to run each method, with other random draws.")] = 1,
     model: Model = "default",
@@ -77,22 +78,14 @@ def calibrate(
     labels: Labels,
     state: Annotated[Path, Option(help="The state folder to store the threshold in.")],
     ignore: Ignore = None,
-    dice: Annotated[float, Option(help="Lungs under this Dice are a failure.")] = 0.85,
+    dice: Annotated[float, Option(help="A lung mask under this Dice counts as bad.")] = 0.85,
     class_dice: Annotated[str | None, Option(help="The same for other classes, as heart=0.85,clavicles=0.7.")] = None,
-    rate: Annotated[float, Option(help="The share of accepted masks that may fail.")] = 0.05,
-    confidence: Annotated[float, Option(help="How sure that promise must be.")] = 0.9,
+    rate: Annotated[float, Option(help="The share of accepted masks that may be bad.")] = 0.05,
+    confidence: Annotated[float, Option(help="The probability with which that must hold.")] = 0.9,
     below_default: Annotated[bool, Option("--below-default", help="Allow a threshold under the default.")] = False,
 ) -> None:
     """Choose this site's threshold from labelled radiographs, with a guarantee."""
-    result = medtta.calibrate(
-        run,
-        labels=labels,
-        state=state,
-        ignore=ignore,
-        dice=dice,
-        class_dice=class_dice,
-        rate=rate,
-        confidence=confidence,
-        below_default=below_default,
-    )
+    options: dict[str, Any] = dict(locals())
+    with display.working("Scoring each mask against its label"):
+        result = medtta.calibrate(**options)
     display.show_calibration(result, state)

@@ -3,4 +3,4 @@
 from collections.abc import Callable
 
 Progress = Callable[[int, int], object]
-"""Called with how many more radiographs are finished, and how many there are in all."""
+"""Called with how many more radiographs or training steps are finished, and how many there are in all."""

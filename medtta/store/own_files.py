@@ -1,11 +1,12 @@
 """medtta overwrites or deletes only a file that it wrote and that is unchanged since. Anything else is set aside."""
 
 import json
+import logging
 import os
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from medtta.io.atomic import make_folder, write_atomically
@@ -13,6 +14,8 @@ from medtta.io.sources import checksum
 
 SET_ASIDE = "set_aside"
 LEDGER = ".medtta.written"
+HELD_OPEN = (5, 32)
+"""Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION."""
 
 
 def is_unchanged(path: Path, written: str) -> bool:
@@ -54,6 +57,19 @@ def set_aside_notes(folder: Path) -> list[str]:
     return [f"Files kept in {folder / SET_ASIDE} instead of being overwritten ({what}): {count}."] if count else []
 
 
+@contextmanager
+def _unless_held_open(path: Path) -> Iterator[None]:
+    """Windows can't replace a file that Excel has open. No table is read back, so that needn't stop any work."""
+    try:
+        yield
+    except PermissionError as error:
+        if getattr(error, "winerror", None) not in HELD_OPEN or path.suffix != ".csv":
+            raise
+        logging.getLogger("medtta").warning(
+            "%s is open in another program, so it is out of date. Close it, and run the same command again.", path
+        )
+
+
 class Ledger:
     """Writes a claimed folder's tables and pages, and remembers what it wrote."""
 
@@ -68,7 +84,7 @@ class Ledger:
         content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
         if self._known().get(name) == (written := checksum(content)) and is_unchanged(self.folder / name, written):
             return
-        with self._changing(name, written) as earlier:
+        with _unless_held_open(self.folder / name), self._changing(name, written) as earlier:
             write_own(self.folder, name, content, earlier, durable=True)
 
     def adopt(self, name: str) -> None:
@@ -83,9 +99,11 @@ class Ledger:
             return False
         more = text.encode(errors="backslashreplace")
         written = f"{int(size) + len(more)}-{zlib.crc32(more, int(crc, 16)):08x}"
-        with self._changing(name, written), (self.folder / name).open("ab", buffering=0) as file:
-            file.write(more)
-        return True
+        with suppress(PermissionError):  # Another program holds it open.
+            with self._changing(name, written), (self.folder / name).open("ab", buffering=0) as file:
+                file.write(more)
+            return True
+        return False
 
     @contextmanager
     def _changing(self, name: str, written: str) -> Iterator[str]:

@@ -23,6 +23,7 @@ from medtta.io.text import digest
 from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
 from medtta.pipeline.job import Job
+from medtta.pipeline.progress import Progress
 from medtta.pipeline.worker import Opened, Worker, decoding
 from medtta.settings import Settings
 from medtta.store.conversion.formats import is_same_model
@@ -72,6 +73,7 @@ def export(
     trust_model: bool = False,
     steps: int = STEPS,
     device: str | None = None,
+    progress: Progress = lambda *_: None,
 ) -> Export:
     """Fit the run's model to `scanner` once more, without framing or per-image statistics, and write it to `out`.
 
@@ -108,7 +110,7 @@ def export(
         worker = Worker(job, loaded, reference, decoding(job, loaded, decoders))
         read = _read(worker, results)
         held_out, learned = read[::HELD_OUT], [case for place, (_, case) in enumerate(read) if place % HELD_OUT]
-        network = _fitted(worker, state, learned, steps)
+        network = _fitted(worker, state, learned, steps, progress)
         cases = [case for _, case in held_out]
         of_run = _segmented(worker.runner, cases, worker)
         after, before = (_expected_dice(it, worker, cases, of_run) for it in (network, loaded.network))
@@ -155,7 +157,7 @@ def _read(worker: Worker, results: Sequence[Result]) -> list[tuple[Result, Case]
     return list(read.values())
 
 
-def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int) -> Upright:
+def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int, progress: Progress) -> Upright:
     """On the pseudo-labels of the run's method, in the state that the run left."""
     runner, size = worker.runner, cases[0].image.shape[-2:]
     runner.load(state)
@@ -164,7 +166,7 @@ def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int) 
         if worker.settings.episode in ("image", "study"):  # Those leave no state.
             runner.learn([case])
         examples.append((F.interpolate(case.image[None], size), F.interpolate(runner.pseudo_labels(case), size)))
-    return tuned(replace(worker.model, classes=runner.told_classes), examples, steps, worker.settings)
+    return tuned(replace(worker.model, classes=runner.told_classes), examples, steps, worker.settings, progress)
 
 
 def _segmented(runner: Runner, cases: Sequence[Case], worker: Worker) -> list[Segmentation]:

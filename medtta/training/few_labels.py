@@ -25,6 +25,7 @@ from medtta.io.radiograph import read_radiograph
 from medtta.io.scanners import assign_scanners, tags_to_read
 from medtta.models.loading import load_model
 from medtta.models.upright import Upright
+from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Config
 from medtta.pipeline.segmenter import Segmenter
 from medtta.settings import Settings
@@ -63,7 +64,9 @@ def fine_tune_on_labels(
     config: Config,
     trust_model: bool,
     device: str | None,
+    steps: int | None,
     say: Callable[[str], object],
+    progress: Progress,
 ) -> FineTuning:
     """A trial without some patients shows whether it helps. If so, all labels train the model that is written."""
     settings = Settings.load(config)
@@ -76,9 +79,10 @@ def fine_tune_on_labels(
             patients = _examples_by_patient(Segmenter(model, load_reference(), settings, device), images, labels)
         held_out = [example for patient in patients[::HELD_OUT] for example in patient]
         learned = [example for place, patient in enumerate(patients) if place % HELD_OUT for example in patient]
+        steps = steps or max(STEPS, 3 * (len(learned) + len(held_out)))
 
         def trained_on(examples: Sequence[tuple[Tensor, Tensor]]) -> Upright:
-            return tuned(model, examples, max(STEPS, 3 * len(examples)), settings)
+            return tuned(model, examples, steps, settings, lambda count, _: progress(count, 2 * steps))
 
         @torch.no_grad()
         def held_out_dice(network: Upright) -> float:

@@ -19,6 +19,7 @@ from medtta.io.tables import table_text
 from medtta.models.bundle import Bundle, read_bundle
 from medtta.models.loading import load_model
 from medtta.models.outputs import main_output
+from medtta.pipeline.progress import Progress
 from medtta.store.folders import claim_folder
 from medtta.store.own_files import Ledger
 from medtta.training.bundle import write_bundle
@@ -52,10 +53,12 @@ def train(
     val_images: Folder = None,
     val_labels: Folder = None,
     from_model: Folder = None,
+    steps: int | None = None,
     trust_model: bool = False,
     device: str | None = None,
     on_epoch: Callable[[Epoch], None] = lambda _: None,
     on_stage: Callable[[str], object] = lambda _: None,
+    progress: Progress = lambda *_: None,
 ) -> Any:
     """Train a network by the recipe `config`, and write a bundle to `out`. The same call resumes a stopped training.
 
@@ -65,15 +68,18 @@ def train(
         teacher: a bundle that labels whatever the sets leave unlabelled of its classes.
         val_images, val_labels: what the best epoch is chosen on. Without them, a share of each labelled set.
         from_model: instead, fine-tune this model on a few `images` and `labels`. `config` then holds a run's settings.
+        steps: of that fine-tuning, on four radiographs each. By default 120, or three for each label if that is more.
 
     Returns:
         A `Training`, or with `from_model` a `FineTuning`.
     """
+    if steps is not None and not (from_model and steps > 0):
+        raise MedttaError("--steps must be 1 or more, and goes with --from; a recipe sets its own epochs")
     if from_model:
         if not (images and labels) or data or teacher or val_images or val_labels:
             raise MedttaError("--from takes --images and --labels, and holds some of them out itself")
         folders = Path(images), Path(labels), Path(out)
-        return fine_tune_on_labels(from_model, *folders, config, trust_model, device, on_stage)
+        return fine_tune_on_labels(from_model, *folders, config, trust_model, device, steps, on_stage, progress)
     if config is None:
         raise MedttaError("give a recipe as --config, or a model to fine-tune as --from")
     recipe, out, where = Recipe.load(config), Path(out), choose_device(device)

@@ -12,6 +12,7 @@ from medtta.models.frozen import copy_to_train
 from medtta.models.loading import Model
 from medtta.models.programs import limits_of
 from medtta.models.upright import Upright
+from medtta.pipeline.progress import Progress
 from medtta.settings import Settings
 
 BATCH = 4
@@ -26,7 +27,9 @@ def check_can_be_saved(model: Model) -> None:
         )
 
 
-def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, settings: Settings) -> Upright:
+def tuned(
+    model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, settings: Settings, progress: Progress
+) -> Upright:
     """From batches of one input and its classes' probabilities. BatchNorm's statistics become these pictures'."""
     network = copy_to_train(model.network).requires_grad_()
     for layer in network.modules():
@@ -35,5 +38,5 @@ def tuned(model: Model, examples: Sequence[tuple[Tensor, Tensor]], steps: int, s
     rate = PRETRAINED_RATE if any(hasattr(layer, "load_pretrained") for layer in network.modules()) else 1
     generator = torch.Generator().manual_seed(settings.seed)
     mixed = settings.may_mix and runs_mixed(model.network, examples[0][0])
-    fine_tune(network, examples, model.classes, steps, rate, generator, mixed, BATCH)
+    fine_tune(network, examples, model.classes, steps, rate, generator, mixed, BATCH, progress=progress)
     return network.eval().requires_grad_(False)
