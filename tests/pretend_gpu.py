@@ -44,6 +44,9 @@ class PretendGpu(TorchFunctionMode):
             wanted = False if name == "cpu" else device == GPU if device else there[-1]
             result = func(*args, **kwargs)
             return _placed(result if wanted == there[0] else result.clone(), wanted)
+        if name == "grad":  # Each gradient lies where its tensor does.
+            found = func(*args, **kwargs)
+            return tuple(_placed(it, is_on_gpu(of)) for it, of in zip(found, args[1], strict=True))
         if any(there):
             assert name not in ("numpy", "__array__"), "a tensor on the GPU can't become an array"
             self.convolutions += name == "conv2d"
@@ -55,5 +58,4 @@ class PretendGpu(TorchFunctionMode):
         if any(isinstance(it, torch.Generator) for it in leaves):
             assert not on_gpu, f"a CPU's generator in {name}"
         result = func(*args, **kwargs)
-        is_in_place = (name.endswith("_") and not name.endswith("__")) or name.startswith("__i")
-        return _placed(result, True) if on_gpu and not is_in_place else result
+        return _placed(result, True) if on_gpu and not (args and result is args[0]) else result

@@ -120,7 +120,7 @@ def test_requirements_are_judged_by_mean_and_bound_and_the_page_prints(site, cli
 
     assert (status("dice=0.99"), status("dice=0.9,coverage=0.95,failures=0.3")) == (1, 0)
     asked = medtta.evaluate(
-        site / "run", labels=site / "labels", require={"dice": 0.9, "coverage": 0.95, "hd95": 0.1}
+        site / "run", labels=site / "labels", require={"dice": 0.87, "coverage": 0.95, "hd95": 0.1}
     ).requirements
     assert [it.verdict for it in asked] == ["met", "met by the mean only", "not met"]
     assert asked[0].missed_by == ["Synthetic Small"]

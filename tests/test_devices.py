@@ -1,3 +1,6 @@
+import copy
+from functools import cache
+
 import pytest
 import torch
 from helpers import SMALL, dice, mask_of, pictures, write_chest
@@ -57,6 +60,11 @@ def test_an_adapter_alone_does_so_too(source, adapter, options):
     assert torch.equal(mixed(images), full(images)) and mixed.steps
 
 
+@cache
+def network_of(classes):
+    return trained(lambda _, lungs: lungs, classes)
+
+
 @pytest.fixture
 def gpu(monkeypatch):
     for module in ("pipeline.segmenter", "training.train"):
@@ -76,7 +84,7 @@ def test_the_pretend_gpu_has_cudas_rules(gpu):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("names", [["background", "lung"], ["background", "lung", "heart", "clavicles", "opacity"]])
 def test_every_method_keeps_its_tensors_on_one_device(gpu, method, names):
-    network = trained(lambda _, lungs: lungs, classes=len(names))
+    network = copy.deepcopy(network_of(len(names)))
     config = {"model": {"classes": names}, "auto": {"steps": 16, "input_steps": 2}, "input": {"steps": 2}}
     images = torch.stack([SMALL(elsewhere(it.numpy())).as_tensor() for it in pictures(3)])
     with gpu:

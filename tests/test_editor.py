@@ -133,6 +133,7 @@ def test_lasso_fill_island_smooth_and_taking_an_outline(run, page):
 def test_no_slip_loses_work_or_approves_what_was_not_seen(run, page):
     page.dblclick("#accept")
     press(page, "", then="b.dcm")
+    expect(page.locator("#message")).to_have_text("Accepted: a.dcm")
     press(page, "b")
     drag(page, (60, 140))
     press(page, "u u u")

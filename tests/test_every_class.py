@@ -184,11 +184,13 @@ def test_labels_of_the_lungs_alone_make_no_false_alarms(adapted, tmp_path):
     assert overall.dice > 0.9 and not overall.false_alarms
 
 
-def test_calibration_counts_a_failure_of_any_class(adapted, away, tmp_path):
-    options = {"labels": away / "labels", "state": tmp_path / "state", "rate": 0.4, "dice": 0.8}
-    assert medtta.calibrate(adapted.path, **options).classes == {"lung": 0.8, "clavicles": 0.6, "opacity": 0.3}
+def test_calibration_counts_a_failure_of_any_class(model, tmp_path):
+    site = write_site(tmp_path, lambda picture: picture, seeds=range(100, 116))
+    run = medtta.adapt(site / "in", site / "run", model=model, method="none")
+    options = {"labels": site / "labels", "state": tmp_path / "state", "rate": 0.4, "dice": 0.8}
+    assert medtta.calibrate(run.path, **options).classes == {"lung": 0.8, "clavicles": 0.6, "opacity": 0.3}
     with pytest.raises(medtta.MedttaError, match="no threshold can promise"):
-        medtta.calibrate(adapted.path, class_dice="clavicles=0.99", **options)
+        medtta.calibrate(run.path, class_dice="clavicles=0.99", **options)
 
 
 def test_drift_names_the_class_that_has_fallen(model, tmp_path):

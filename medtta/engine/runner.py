@@ -157,7 +157,8 @@ class Runner:
 
     def was_fitted_on(self, case: Case) -> bool:
         """An online method learns from every picture, later ones too, so there none is set apart."""
-        return case.fingerprint in self.seen and not self.adapter.online and not isinstance(self.adapter, OwnViews)
+        was_fitted = bool(self.adapter.pictures) and not (self.adapter.online or isinstance(self.adapter, OwnViews))
+        return was_fitted and case.fingerprint in self.seen
 
     def pass_over(self, fingerprints: Iterable[int]) -> None:
         """Never learn from these pictures. A stored state still remembers first those that were learned from."""

@@ -44,6 +44,8 @@ def labels_needed(rate: float, confidence: float) -> int:
 def why_not(confidences: np.ndarray, failed: np.ndarray, rate: float, confidence: float, lowest: float) -> str:
     """With what can be promised instead."""
     promise = f"at most {rate:.1%} failures with {confidence:.0%} confidence"
+    if not len(failed):
+        return f"none of the labels can be used to promise {promise}; `medtta sample` picks films that can"
     fewest, larger = labels_needed(rate, confidence), np.geomspace(1.02, 1000, 350)
     if times := next(
         (it for it in larger if choose_threshold(confidences, failed, rate, confidence, lowest, it)), None
