@@ -113,9 +113,42 @@ def growth(bench: Bench, out: Path) -> None:
         report(f"adapt, {copies * len(files)} files", *command, "--out", out / f"run-{copies}")
 
 
+def large_models(bench: Bench, out: Path) -> None:
+    """`stock_models.py` trains them. One scanner's films, at full size."""
+    files = sorted((bench.export("full-60", ["hannover"], "--full-size", "--limit", "60") / "dicom").iterdir())
+    for name in ("stock_512", "stock_30m"):
+        model, state = ["--model", bench.work / "models" / name], ["--state", out / f"{name}-state"]
+        report(f"{name}, one film", *MEDTTA, "adapt", files[0], *model, "--out", out / f"{name}-one")
+        for label, options in {"none": ["--method", "none"], "new": state, "known": state}.items():
+            report(
+                f"{name}, {label}",
+                *MEDTTA,
+                "adapt",
+                files[0].parent,
+                *model,
+                *options,
+                "--out",
+                out / f"{name}-{label}",
+            )
+        each(f"{name}, segment", partial(medtta.segment, model=model[1], state=state[1]), files[:6])
+
+
+def under_load(bench: Bench, out: Path) -> None:
+    """Beside a process that keeps one core busy."""
+    folder = bench.data / "sites/hannover/images"
+    medtta.adapt(folder, out / "run", model=bench.model("stock_batch"), method="none")
+    export = [*MEDTTA, "export", out / "run", "--scanner", "images", "--steps", 60, "--out"]
+    report("export, idle", *export, out / "idle")
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            report("export, under load", *export, out / "busy")
+        finally:
+            busy.kill()
+
+
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    parts = {part.__name__: part for part in (against_stock, other_commands, growth)}
+    parts = {part.__name__: part for part in (against_stock, other_commands, growth, large_models, under_load)}
     row("command", "time", "peak memory", "times as fast as stock")
     for name in bench.parts(parts):
         parts[name](bench, bench.fresh("speed"))

@@ -218,3 +218,21 @@ def test_a_small_chest_in_a_wide_collimation_is_found(tmp_path):
     run = medtta.adapt(tmp_path / "a", tmp_path / "run")
     assert run.results[0].status == "accepted"
     assert dice(mask_of(run, "a"), np.pad(lungs, border)) > 0.9
+
+
+class FixedSize(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network, self.offsets = network, torch.nn.Parameter(torch.zeros(64, 64))
+
+    def forward(self, x):
+        return self.network(x + self.offsets)
+
+
+@pytest.mark.parametrize(("wrap", "is_halved"), [(lambda it: it, True), (FixedSize, False)])
+def test_a_large_models_student_works_at_half_the_size_if_it_can(source, anatomy, monkeypatch, wrap, is_halved):
+    monkeypatch.setattr("medtta.adaptation.auto.LARGE", 64)
+    images = elsewhere(IMAGES) * torch.linspace(0.6, 1, 64)
+    state = fitted(wrap(source), images[SEEN], anatomy[SEEN]).state()
+    (resumed := medtta.AutoAdapter(wrap(source))).load_state(state)
+    assert ("is_halved" in state) == is_halved and score(resumed.predict(images[UNSEEN], anatomy[UNSEEN])) > 0.9

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from medtta.adaptation.base import SAMPLE, Anatomy
 from medtta.adaptation.fine_tuning import fine_tune
@@ -34,6 +35,8 @@ CLEARLY_RIGHT = RIGHT + 0.005
 HEART_SAY = 0.6
 """Away from the model's home, the reference has this much say on the heart. At home it has none."""
 PHANTOMS = 4
+LARGE = 448
+"""From this side on, a student may work at half the size. Its pseudo-labels have no finer detail than that shows."""
 
 
 class AutoAdapter(InputAdapter):
@@ -51,6 +54,7 @@ class AutoAdapter(InputAdapter):
         self.register_parameters(self.weights)
         self.progress = self.track("progress", torch.zeros(()))
         """Through the fine-tuning schedule, from 0 to 1."""
+        self.is_halved = self.track("is_halved", torch.tensor(False))
 
     @property
     def input_steps(self) -> int:
@@ -101,9 +105,13 @@ class AutoAdapter(InputAdapter):
 
     def _fit_student(self, pictures: list[Picture], own_logits: deque[Tensor]) -> None:
         size, examples = pictures[0].image.shape[-2:], []
+        if not self.progress and len(pictures) >= SAMPLE // 2:  # With fewer steps, it wouldn't learn the new scale.
+            self.is_halved.fill_(min(size) >= LARGE and self._student_takes(F.avg_pool2d(pictures[0].image, 2)))
         for picture in pictures:  # Each takes its logits' place in memory.
             labels, frame = self._labels(own_logits.popleft(), picture.anatomy), frame_of(picture.anatomy)
-            examples.append((frame.cut(picture.image, size), frame.cut(labels, size)))
+            examples.append(
+                (self._for_student(frame.cut(picture.image, size)), self._for_student(frame.cut(labels, size)))
+            )
 
         steps = math.ceil(self.settings.steps * len(pictures) / SAMPLE)
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
@@ -113,6 +121,18 @@ class AutoAdapter(InputAdapter):
         self.steps += steps
         self.progress.add_(pace(len(pictures))).clamp_(max=1)
         self.round_changes(self.weights)
+
+    @torch.no_grad()
+    def _student_takes(self, images: Tensor) -> bool:
+        """A transformer may take only its own size, and sliding windows would pad a smaller picture."""
+        try:
+            self.student(images)
+        except RuntimeError, ValueError, AssertionError:
+            return False
+        return not getattr(self.student, "windows", None)
+
+    def _for_student(self, images: Tensor) -> Tensor:
+        return F.avg_pool2d(images, 2) if self.is_halved else images
 
     @torch.no_grad()
     def _observed(self, pictures: list[Picture]) -> list[Tensor]:
@@ -168,7 +188,8 @@ class AutoAdapter(InputAdapter):
         outside = self.classes.with_mask_logit(source, torch.full_like(source[:, :1], OUTSIDE_LOGIT))
 
         def students(shown: Tensor, frame: Frame) -> Tensor:
-            return frame.paste(main_output(self.student(frame.cut(shown)), image.shape[-2:]), outside=outside)
+            logits = self.student(self._for_student(frame.cut(shown)))
+            return frame.paste(main_output(logits, image.shape[-2:]), outside=outside)
 
         candidates = torch.cat([frozen, students(image, frame)])
         best = self.weighing.lung_agreements(candidates, picture.anatomy).max()
