@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import lru_cache
 
 import pytest
 import torch
@@ -10,9 +11,33 @@ from phantom_models import CONFIG, trained
 from playwright.sync_api import sync_playwright
 
 import medtta
+from medtta.anatomy.reference import Reference, load_reference
 
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # For subprocesses too: spinning threads crawl while tests share the cores.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_passes():
+    """Hundreds of tests show the built-in model the same few phantoms, and its weights never change."""
+    segment = Reference._segment
+
+    @lru_cache(200)
+    def remembered(values, shape, mixed):
+        with torch.inference_mode(False), torch.no_grad():
+            pictures = torch.frombuffer(bytearray(values), dtype=torch.float32).view(shape)
+            return segment(load_reference().on(torch.device("cpu"), mixed), pictures)
+
+    def quicker(self, pictures):
+        if self.own or self.device != torch.device("cpu") or torch.overrides.has_torch_function([pictures]):
+            return segment(self, pictures)
+        mixed = self.mixed and torch.cpu.get_capabilities().get("avx512_bf16", False)
+        features, logits = remembered(pictures.numpy().tobytes(), pictures.shape, mixed)
+        return features, logits.clone()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reference, "_segment", quicker)
+        yield
 
 
 @pytest.fixture(scope="session")

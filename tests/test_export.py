@@ -113,7 +113,7 @@ def test_a_network_of_several_outputs_that_fails_in_bfloat16_is_exported_and_fin
     assert dice(run_in_monai(made.path, tmp_path / "in", tmp_path / "masks")["4.png"] == 1, lungs) > 0.9
     monkeypatch.setattr("medtta.training.few_labels.STEPS", 2)
     folders = {"images": tmp_path / "in", "labels": tmp_path / "labels", "out": tmp_path / "tuned"}
-    assert medtta.train(from_model=tmp_path / "net.pt", **folders, **options).dice_before > 0.9
+    assert medtta.train(from_model=tmp_path / "net.pt", **folders, **options, steps=4).dice_before > 0.9
 
 
 def test_a_bundle_from_a_recipe_segments_a_dicom_folder_in_monai(sample, tmp_path):

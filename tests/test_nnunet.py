@@ -61,6 +61,7 @@ def test_plans_that_cant_be_followed_are_named(tmp_path, old, new, message):
         medtta.load_model(tmp_path / "model")
 
 
+@pytest.mark.stress
 def test_it_is_adapted_and_exported(tmp_path):
     labels = {}
     for seed in range(6):
