@@ -308,7 +308,7 @@ def show_review_address(address: str) -> None:
 
 
 def show_export(it: Export) -> None:
-    line(f"{it.scanner}: fitted on {it.learned_from} radiographs. The Dice to expect, on {it.held_out} others:")
+    line(f"{it.scanner}: trained on {it.learned_from} radiographs. The Dice to expect, on {it.held_out} others:")
     figures = it.classes or {"lung": (it.expected_dice_unadapted, it.expected_dice, it.expected_dice_of_run)}
     table(["Class", "Unadapted", "This bundle", "The run"], [(name, *each) for name, each in figures.items()])
     for note in it.notes:

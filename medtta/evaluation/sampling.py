@@ -63,7 +63,10 @@ def sample(run: str | Path, *, count: int, out: str | Path, with_masks: bool = F
             raise MedttaError(f"{out} lies in the input; the sample needs a folder of its own")
         sizes = Counter(it.scanner for it in chests)
         if not (picked := _picked(index, root, sorted(chests, key=lambda it: digest(f"{seed} {it.file}")), count)):
-            raise MedttaError(f"the run in {run} has no frontal chest that is still in {root} and was not fitted on")
+            raise MedttaError(
+                f"the run in {run} has no frontal chest left to pick. Films that the model was adapted on (up to 32 of "
+                f"each scanner) would flatter it, and the others must still be in {root}"
+            )
         counts = Counter(it.scanner for it in picked)
         with claim_folder(out, marker="sample.json", kind="sample"):
             ledger = Ledger(out)
@@ -77,7 +80,7 @@ def sample(run: str | Path, *, count: int, out: str | Path, with_masks: bool = F
             ledger.write("sample.csv", table_text(COLUMNS, rows))
             (out / "labels").mkdir(exist_ok=True)
         notes = _promises(picked, sizes)
-        notes += [f"Only {len(picked)} patients have a radiograph that was not fitted on."] * (len(picked) < count)
+        notes += [f"Only {len(picked)} patients have a film that the model was not adapted on."] * (len(picked) < count)
         if is_writable(run):
             index.note(_sampled=sorted({*index.fact("_sampled", ()), *(it.file for it in picked)}))
         else:
