@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from playwright.sync_api import sync_playwright
 import medtta
 from medtta.anatomy.reference import Reference, load_reference
 
+gc.freeze()  # Each full collection would walk PyTorch's and MONAI's million objects.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # For subprocesses too: spinning threads crawl while tests share the cores.
 

@@ -157,6 +157,7 @@ def test_names_other_scanners_copies_and_odd_pictures_change_nothing(source, tmp
     assert np.array_equal(mask_of(mixed, "copy"), mask_of(clean, "3"))
 
 
+@pytest.mark.stress
 def test_the_command_line_and_the_plugin_agree_and_share_a_state(source, tmp_path):
     for seed in range(35):  # More than a sample
         picture, lungs = chest(seed, (64, 64))

@@ -121,6 +121,7 @@ def test_a_bundles_own_python_runs_only_when_trusted(tmp_path, step):
     assert mark.exists()
 
 
+@pytest.mark.stress
 def test_a_trusted_bundle_may_import_what_the_command_line_spares_monai(cli, tmp_path):
     bundle = write_bundle(
         tmp_path / "bundle", config(extra=[{"_target_": "own.step"}]) | {"imports": []}, unet().state_dict()

@@ -58,6 +58,7 @@ def test_says_what_would_do_better_gives_the_dice_and_keeps_an_earlier_file(fold
     assert f" {medtta.evaluate(tmp_path / 'run', labels=folder / 'labels').overall.dice:.3f} " in said
 
 
+@pytest.mark.stress
 def test_a_bundle_keeps_right_preprocessing_and_has_wrong_preprocessing_replaced(folder, tmp_path):
     config = CONFIG | {"network_def": NETWORK["network"]}
     right, wrong = (write_bundle(tmp_path / it, config, torch.load(folder / it)) for it in ("net.pt", "columns.pt"))

@@ -11,6 +11,7 @@ from medtta.cli.commands import app
 from medtta.synthetic.sample import write_sample
 
 
+@pytest.mark.stress
 def test_the_demo_flags_the_odd_studies_and_scores_the_rest(cli, tmp_path):
     done = cli("demo", cwd=tmp_path)
     assert done.returncode == 0 and "synthetic" in done.stdout

@@ -35,6 +35,7 @@ def cluster(tmp_path):
         yield json.loads((tmp_path / "scheduler.json").read_text())["address"], workers, scheduler
 
 
+@pytest.mark.stress
 def test_results_equal_the_local_runs_even_when_a_worker_is_killed(cluster, tmp_path):
     address, workers, _ = cluster
     folder = write_export(tmp_path / "export", ["A", "B"], 3) / "dicom"

@@ -20,6 +20,7 @@ import medtta
 from medtta.cli.commands import app
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW = ("tutorial.md", "training.md")
 NEVER_END = ("medtta review", "medtta serve")
 
 
@@ -68,7 +69,9 @@ def run(command, held, ports):
         subprocess.run(["bash", "-ec", command], check=True, timeout=300)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [pytest.param(it, id=it.name, marks=[pytest.mark.stress] * (it.name in SLOW)) for it in PAGES]
+)
 def test_snippets_run(page, tmp_path, monkeypatch):
     for folder in ("sample_data", "configs", "medtta/weights/default"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

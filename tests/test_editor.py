@@ -220,6 +220,7 @@ def test_a_spot_check_counts_only_what_it_offered(run, tab):
         expect(tab(address).locator("#spot-check")).to_contain_text(said)
 
 
+@pytest.mark.stress
 def test_firefox_corrects_a_class_in_a_narrow_window(run, tmp_path):
     own = numbers(run)
     (tmp_path / "firefox").mkdir()

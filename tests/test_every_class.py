@@ -334,6 +334,7 @@ def test_a_name_counts_as_lung_only_if_it_is_one(kind, names):
     assert kind == "unknown" or all(names_lung(name) == (kind == "lung") for name in names)
 
 
+@pytest.mark.stress
 def test_a_model_that_was_at_home_is_fitted_again_when_the_scanner_changes(model):
     adapter = medtta.InputAdapter(medtta.load_model(model).network, steps=20)
     for look, is_adapted in [(lambda it: it, False), (other_scanner, True)]:

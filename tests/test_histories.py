@@ -140,7 +140,7 @@ class History:
         self.check()
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(it, marks=pytest.mark.stress) for it in range(2, 40))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(it, marks=pytest.mark.stress) for it in range(1, 40))])
 def test_masks_always_holds_what_is_approved(source, first, tmp_path, seed):
     history = History(tmp_path, source, first, seed)
     for _ in range(30):

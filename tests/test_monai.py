@@ -225,6 +225,7 @@ def test_a_batch_that_doesnt_fit_in_memory_is_halved(export, tmp_path):
     assert all(result.mask for result in medtta.adapt(export / "dicom", tmp_path / "run", **options).results)
 
 
+@pytest.mark.stress
 def test_the_bundle_example_runs(export, tmp_path):
     command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", ROOT / "configs/monai_bundle.yaml"]
     subprocess.run(

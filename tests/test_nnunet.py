@@ -21,7 +21,9 @@ def values(path):
     return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path)).squeeze()
 
 
-@pytest.mark.parametrize(("name", "other"), [("labels", "trachea"), ("regions", "opacity")])
+@pytest.mark.parametrize(
+    ("name", "other"), [("labels", "trachea"), pytest.param("regions", "opacity", marks=pytest.mark.stress)]
+)
 def test_gives_the_masks_of_its_own_predictor(tmp_path, name, other):
     run = medtta.adapt(FIXTURES / name / "images", tmp_path / "run", model=FIXTURES / name / "model", method="none")
     numbers = {it: int(number) for number, it in json.loads((run.path / "run.json").read_text())["classes"].items()}

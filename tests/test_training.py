@@ -88,6 +88,7 @@ def test_the_shipped_recipe_takes_its_sets_as_they_are_laid_out(tmp_path):
     assert second.loss < first.loss
 
 
+@pytest.mark.stress
 def test_several_classes_partly_labelled_sets_and_a_teacher(tmp_path, cli):
     columns = np.arange(SHAPE[1])
     for seed in range(18):
