@@ -12,6 +12,7 @@ from helpers import by_file, mask_of, program, rows, write_chest
 from PIL import Image
 
 import medtta
+from medtta.anatomy.names import kind_of, names_lung
 from medtta.imaging.labelmaps import as_labelmap, with_other_lungs
 from medtta.imaging.turns import Turn
 from medtta.io.seg_codes import describe_segment
@@ -145,3 +146,18 @@ def test_a_lung_that_a_person_adds_gets_its_own_side_and_overlaps_show_the_small
     right[5:30, 4:16], left[5:30, 24:36], bone[6:8, 2:18] = True, True, True
     found = with_other_lungs([left & False, right, bone], {0: "left lung", 1: "right lung"}, right | left, Turn())
     assert np.array_equal(found, [left, right, bone]) and (as_labelmap(found)[bone] == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("lung", ["Lungs", "left_lung", "RightLung", "lung fields", "lung including behind the heart", "Pulmo dexter"]),
+        ("heart", ["Heart", "cardiac silhouette"]),
+        ("anatomy", ["Hilus Pulmonis", "left clavicle", "rib 7", "pulmonary artery", "left ventricle"]),
+        ("finding", ["lung nodule", "Pneumothorax", "pleural_effusion", "lung opacity", "COVID-19 infection"]),
+        ("unknown", ["lung boundary", "non-lung", "class 2"]),
+    ],
+)
+def test_a_name_counts_as_lung_only_if_it_is_one(kind, names):
+    assert [kind_of(name) for name in names] == [kind] * len(names)
+    assert kind == "unknown" or all(names_lung(name) == (kind == "lung") for name in names)

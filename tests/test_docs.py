@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 import pytest
 import typer
 from helpers import ROOT, program
+from pacs import free_port, until
 from typer.testing import CliRunner
 
 import medtta
@@ -50,8 +50,7 @@ def program_name(command):
 
 def with_free_ports(command, ports):
     def free(found):
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            return ports.setdefault(found[0], str(server.getsockname()[1]))
+        return ports.setdefault(found[0], str(free_port()))
 
     return re.sub(r"\b(8786|11112|11113)\b", free, command + " --port 11112" * command.startswith("medtta serve"))
 
@@ -90,14 +89,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
                 for command in commands(code):
                     run(command, held, ports)
                     if command.startswith("storescu"):
-                        wait_for(lambda: any((tmp_path / "pacs").iterdir()))
-
-
-def wait_for(condition):
-    end = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.1)
+                        until(lambda: any((tmp_path / "pacs").iterdir()), seconds=120)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -31,7 +31,6 @@ from PIL import Image
 from torch.nn import functional as F
 
 import medtta
-from medtta.anatomy.names import kind_of, names_lung
 from medtta.store.state_file import read_description, read_tensors, state_bytes
 from medtta.synthetic.dicom import save, synthetic_dicom
 
@@ -317,21 +316,6 @@ def test_a_model_without_lungs_works_through_every_output(tmp_path):
     write_png(tmp_path / "empty.png", np.zeros((SIDE, SIDE)))
     corrected = medtta.decide(run.path, "101.dcm", "accept", mask=tmp_path / "empty.png")
     assert not np.asarray(Image.open(run.path / corrected.labelmap)).any()
-
-
-@pytest.mark.parametrize(
-    ("kind", "names"),
-    [
-        ("lung", ["Lungs", "left_lung", "RightLung", "lung fields", "lung including behind the heart", "Pulmo dexter"]),
-        ("heart", ["Heart", "cardiac silhouette"]),
-        ("anatomy", ["Hilus Pulmonis", "left clavicle", "rib 7", "pulmonary artery", "left ventricle"]),
-        ("finding", ["lung nodule", "Pneumothorax", "pleural_effusion", "lung opacity", "COVID-19 infection"]),
-        ("unknown", ["lung boundary", "non-lung", "class 2"]),
-    ],
-)
-def test_a_name_counts_as_lung_only_if_it_is_one(kind, names):
-    assert [kind_of(name) for name in names] == [kind] * len(names)
-    assert kind == "unknown" or all(names_lung(name) == (kind == "lung") for name in names)
 
 
 @pytest.mark.stress

@@ -92,7 +92,6 @@ def test_a_few_labels_teach_their_own_convention_and_unlabelled_radiographs_are_
         medtta.train(from_model=bundle, **folders, out=tmp_path / "other")
 
 
-@pytest.mark.stress
 def test_a_network_of_several_outputs_that_fails_in_bfloat16_is_exported_and_fine_tuned(source, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
     scripts = write_bundle(tmp_path / "model", CONFIG, source.state_dict()) / "scripts"
@@ -114,7 +113,7 @@ def test_a_network_of_several_outputs_that_fails_in_bfloat16_is_exported_and_fin
     assert dice(run_in_monai(made.path, tmp_path / "in", tmp_path / "masks")["4.png"] == 1, lungs) > 0.9
     monkeypatch.setattr("medtta.training.few_labels.STEPS", 2)
     folders = {"images": tmp_path / "in", "labels": tmp_path / "labels", "out": tmp_path / "tuned"}
-    assert medtta.train(from_model=tmp_path / "net.pt", **folders, **options, steps=4).dice_before > 0.9
+    assert medtta.train(from_model=tmp_path / "net.pt", **folders, **options).dice_before > 0.9
 
 
 @pytest.mark.stress

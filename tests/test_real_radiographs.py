@@ -61,9 +61,9 @@ def test_real_slices_and_other_parts_are_never_accepted(shared, tmp_path):
 @pytest.mark.parametrize(
     ("model", "site", "least"),
     [
-        pytest.param("stock_clavicles_softmax", "jsrt", {"heart": 0.93, "clavicles": 0.85}, marks=pytest.mark.stress),
+        ("stock_clavicles_softmax", "jsrt", {"heart": 0.93, "clavicles": 0.85}),
         ("stock_clavicles_softmax", "jsrt_bedside", {"heart": 0.9, "clavicles": 0.8}),
-        pytest.param("stock_no_lungs", "jsrt_flat", {"clavicles": 0.75}, marks=pytest.mark.stress),
+        ("stock_no_lungs", "jsrt_flat", {"clavicles": 0.75}),
         ("stock_infection", "infection", {"infection": 0.55}),
     ],
 )

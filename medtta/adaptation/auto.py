@@ -125,11 +125,13 @@ class AutoAdapter(InputAdapter):
     @torch.no_grad()
     def _student_takes(self, images: Tensor) -> bool:
         """A transformer may take only its own size, and sliding windows would pad a smaller picture."""
+        if getattr(self.student, "windows", None):
+            return False
         try:
             self.student(images)
         except RuntimeError, ValueError, AssertionError:
             return False
-        return not getattr(self.student, "windows", None)
+        return True
 
     def _for_student(self, images: Tensor) -> Tensor:
         return F.avg_pool2d(images, 2) if self.is_halved else images

@@ -255,14 +255,14 @@ def _label_problems(problems: Sequence[LabelProblem]) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
+    from medtta.evaluation.ranking import difference
+
     order = {row.scanner: index for index, row in enumerate(comparison.rows)}
     rows = [
         (
             *(it.scanner, it.method, it.n, "yes" if it.adapted else "no", it.dice),
-            f"{it.gain:+.3f} ({it.gain_low:+.3f} to {it.gain_high:+.3f})",
-            "best"
-            if it.best == it.method
-            else f"{it.from_best:+.3f} ({it.from_best_low:+.3f} to {it.from_best_high:+.3f})",
+            difference(it.gain, it.gain_low, it.gain_high),
+            "best" if it.best == it.method else difference(it.from_best, it.from_best_low, it.from_best_high),
             f"{it.seconds:.1f}" if it.scanner == comparison.rows[-1].scanner else "",
         )
         for it in sorted(comparison.rows, key=lambda row: order[row.scanner])

@@ -1,7 +1,5 @@
 """acceptance.html: one file that prints, for a site to sign a model off with. It names no patient and no file."""
 
-import base64
-import io
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +20,7 @@ from medtta.io.decoders import under_limits
 from medtta.io.outlines import filled, mask_outline
 from medtta.io.radiograph import read_radiograph
 from medtta.io.text import now
-from medtta.io.thumbnail import SIDE, as_address
+from medtta.io.thumbnail import SIDE, as_address, from_address
 from medtta.report.page import template
 
 if TYPE_CHECKING:
@@ -94,7 +92,7 @@ def _case(score: Score, scored: Scored, predictions: Predictions) -> dict[str, A
     with suppress(MedttaError, OSError):
         if made := predictions.read(next(it for it in predictions.results if it.file == score.file)):
             if stored := made.view.get("picture"):
-                grey: Image.Image = Image.open(io.BytesIO(base64.b64decode(stored.partition(",")[2])))
+                grey = from_address(stored)
             else:
                 pixels = made.turn.apply(under_limits(read_radiograph, predictions.input / score.file, SIDE).pixels)
                 grey = ImageOps.contain(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), (SIDE, SIDE))

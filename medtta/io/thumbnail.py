@@ -35,13 +35,17 @@ def redrawn(script: bytes, classes: Mapping[str, np.ndarray], names: Sequence[st
     if not as_thumbnail:
         outlines = {name: mask_outline(it, SIDE) for name, it in classes.items()}
         return as_script(view | {"classes": outlines, "outlines": view["outlines"] | {"mask": None}, "marks": []})
-    grey = Image.open(io.BytesIO(base64.b64decode(view["picture"].removeprefix(_DATA))))
+    grey = from_address(view["picture"])
     step = max(min(next(iter(classes.values())).shape) // (2 * SIDE), 1)
     return thumbnail(grey, [(names.index(name), it[::step, ::step] - np.float32(0.5)) for name, it in classes.items()])
 
 
 def as_address(grey: Image.Image) -> str:
     return _DATA + base64.b64encode(jpeg(grey)).decode()
+
+
+def from_address(address: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(address.removeprefix(_DATA))))
 
 
 def _edge(logit: np.ndarray) -> np.ndarray:
