@@ -1,7 +1,8 @@
 """Where, and at what precision, networks run."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -20,6 +21,21 @@ def choose_device(name: str | None) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise MedttaError(f"there is no device {name}: the last GPU is cuda:{torch.cuda.device_count() - 1}")
     return device
+
+
+@contextmanager
+def threads_per_operation(count: int) -> Iterator[None]:
+    """For this thread, and for those that start meanwhile.
+
+    Sums depend on how many threads share them, so a count never follows from the number of cores. It is 1 nearly
+    everywhere, since whole radiographs share cores better than small convolutions do.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:

@@ -35,6 +35,8 @@ CLEARLY_RIGHT = RIGHT + 0.005
 HEART_SAY = 0.6
 """Away from the model's home, the reference has this much say on the heart. At home it has none."""
 PHANTOMS = 4
+MOST_TUNED = 10**6
+"""A layer with more weights stays as it is. Such layers lie deep in a large network, and take most of each step."""
 LARGE = 448
 """From this side on, a student may work at half the size. Its pseudo-labels have no finer detail than that shows."""
 
@@ -52,6 +54,8 @@ class AutoAdapter(InputAdapter):
         set_blend(make_adaptable(self.student), IMAGE)
         self.weights = {key: it for key, it in self.student.named_parameters("student") if ".learned_loss." not in key}
         self.register_parameters(self.weights)
+        for weight in self.weights.values():
+            weight.requires_grad_(weight.numel() <= MOST_TUNED)
         self.progress = self.track("progress", torch.zeros(()))
         """Through the fine-tuning schedule, from 0 to 1."""
         self.is_halved = self.track("is_halved", torch.tensor(False))

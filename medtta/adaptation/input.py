@@ -1,6 +1,7 @@
 """`input`: the picture is adapted to the network, whose weights never change. See docs/methods.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -79,14 +80,16 @@ class InputAdapter(Adapter):
     def fit(self, sample: Iterable[Tensor], anatomy: Anatomy = ()) -> None:
         """A whole sample takes the whole schedule, and a smaller one goes on with its share."""
         with learning():
-            if pictures := self._pictures(sample, anatomy):
-                self._learn_classes(pictures[0])
-                self._fit(pictures)
+            pictures = self._pictures(sample, anatomy)
+            if first := list(islice(pictures, CHECKED)):
+                self._learn_classes(first[0])
+                if not (self._is_finished and self._fit_holds(first)):
+                    self._fit([*first, *pictures])
 
     def survey(self, sample: Iterable[Tensor], anatomy: Anatomy = ()) -> None:
         """All that it learns where it only gives a second opinion on another method's masks."""
         with learning():
-            self.stage.survey(self._pictures(sample, anatomy), self.monitor.convention)
+            self.stage.survey([*self._pictures(sample, anatomy)], self.monitor.convention)
 
     @torch.no_grad()
     def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
@@ -145,13 +148,11 @@ class InputAdapter(Adapter):
     def _is_finished(self) -> bool:
         return bool(self.stage.progress >= 1)
 
-    def _pictures(self, sample: Iterable[Tensor], anatomy: Anatomy) -> list[Picture]:
+    def _pictures(self, sample: Iterable[Tensor], anatomy: Anatomy) -> Iterator[Picture]:
         sample = list(map(plain, sample))
-        chosen = [place for place in distinct(sample) if sample[place].isfinite().all()][:SAMPLE]
-        found = (anatomy[place] if len(anatomy) else self.examine(sample[place]) for place in chosen)
-        return [
-            Picture(sample[at].detach().clone()[None], it.clone()[None]) for at, it in zip(chosen, found, strict=True)
-        ]
+        for place in [place for place in distinct(sample) if sample[place].isfinite().all()][:SAMPLE]:
+            found = anatomy[place] if len(anatomy) else self.examine(sample[place])
+            yield Picture(sample[place].detach().clone()[None], found.clone()[None])
 
     def _learn_classes(self, picture: Picture) -> None:
         if not self.knows_classes:
@@ -159,11 +160,12 @@ class InputAdapter(Adapter):
             self.classes = classes_by_trial(network, ModelSettings(), picture.image, picture.anatomy)
             self.knows_classes = True
 
+    def _fit_holds(self, pictures: list[Picture]) -> bool:
+        self.monitor.check(self._fitness(pictures))
+        return not self.monitor.has_drifted
+
     def _fit(self, pictures: list[Picture]) -> None:
         if self._is_finished:
-            self.monitor.check(self._fitness(pictures[:CHECKED]))
-            if not self.monitor.has_drifted:
-                return
             self._start_again()
         self.pictures += len(pictures)
         if self._fit_further(pictures):

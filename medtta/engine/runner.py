@@ -70,6 +70,19 @@ class Segmentation:
         return "; ".join(filter(None, [case.note, "" if findings.refusal else findings.completeness.trimmed]))
 
 
+@dataclass(frozen=True)
+class _BothViews(Sequence[Tensor]):
+    """Each case's anatomy, once it is asked for. A second view takes a pass, and checking a fit needs only a few."""
+
+    cases: Sequence[Case]
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.cases[place].anatomy(both_views=True)
+
+
 class Runner:
     """Serves one scanner at a time; `load` turns it to another.
 
@@ -244,8 +257,8 @@ class Runner:
     def _wants_survey(self) -> bool:
         return bool(self._own_witness and self._own_witness.stage.wants_survey)
 
-    def _anatomy(self, cases: Sequence[Case]) -> list[Tensor]:
-        return [case.anatomy(both_views=True) for case in cases] if self.adapter.uses_reference else []
+    def _anatomy(self, cases: Sequence[Case]) -> Sequence[Tensor]:
+        return _BothViews(cases) if self.adapter.uses_reference else []
 
     def _judge(self, case: Case, made: Prediction, threshold: float) -> Segmentation | Unreadable:
         if made.logits.isnan().any():

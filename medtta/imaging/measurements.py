@@ -5,8 +5,8 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from medtta.imaging.sides import largest_parts
 from medtta.imaging.turns import Turn
 
 ROWS = 192
@@ -72,6 +72,4 @@ def _cardiothoracic_ratio(lungs: list[np.ndarray], heart: np.ndarray) -> float |
 
 
 def _largest(mask: np.ndarray, count: int) -> list[np.ndarray]:
-    parts, _ = ndimage.label(mask, np.ones((3, 3)))
-    sizes = np.bincount(parts[mask], minlength=2)
-    return [parts == it for it in np.argsort(-sizes)[:count] if sizes[it] > SMALLEST_LUNG * sizes.max()]
+    return largest_parts(mask, count, SMALLEST_LUNG, diagonal=True)

@@ -10,11 +10,16 @@ SMALLEST_LUNG = 0.08
 """As a share of the larger lung."""
 
 
+def largest_parts(mask: np.ndarray, count: int = 1, least: float = 0, diagonal: bool = False) -> list[np.ndarray]:
+    """Connected parts of over `least` times the largest one's area, larger first. `diagonal` joins them at corners."""
+    parts, _ = ndimage.label(mask, np.ones((3, 3)) if diagonal else None)
+    sizes = np.bincount(parts[mask], minlength=2)
+    return [parts == part for part in np.argsort(-sizes)[:count] if sizes[part] > least * sizes.max()]
+
+
 def two_largest(mask: np.ndarray) -> list[np.ndarray]:
     """The connected parts that could be lungs, larger first."""
-    parts, _ = ndimage.label(mask)
-    sizes = np.bincount(parts[mask], minlength=2)
-    return [parts == part for part in np.argsort(-sizes)[:2] if sizes[part] > SMALLEST_LUNG * sizes.max()]
+    return largest_parts(mask, 2, SMALLEST_LUNG)
 
 
 def without_specks(mask: np.ndarray) -> np.ndarray:

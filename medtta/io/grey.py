@@ -20,13 +20,16 @@ LEAST_GRADED = 0.25
 """A window that leaves fewer of the pixels between black and white misses the picture."""
 LEAST_CONTRAST = 0.08
 """One that squeezes them into less of the grey scale is far too wide."""
+WAVELET_SLACK = 1.2
+"""JPEG 2000 may come this many times smaller than was asked for, since each further level takes four times as long."""
 LEAST_OPENING = 0.01
 """A shutter that shows less of the picture is a placeholder, such as all zeros."""
 
 
 def grey_values(dataset: Dataset, min_side: int | None) -> np.ndarray:
     """As they are stored. JPEG 2000 may come smaller, towards `min_side`."""
-    shrink = 1 if _hides_pixels(dataset) else shrink_factor((dataset.Rows, dataset.Columns), min_side)
+    least = round(min_side / WAVELET_SLACK) if min_side and not _hides_pixels(dataset) else None
+    shrink = shrink_factor((dataset.Rows, dataset.Columns), least)
     return _grey(stored_values(dataset, shrink), dataset)
 
 

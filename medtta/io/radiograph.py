@@ -37,7 +37,7 @@ class Radiograph:
 
 
 def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | None = None) -> Radiograph:
-    """Decode `path`, no smaller than `min_side` where that is given. `inverted` overrides the file's polarity.
+    """Decode `path`, shrunk towards `min_side` where that is given. `inverted` overrides the file's polarity.
 
     Raises:
         NotRadiograph, Unreadable: with the reason.

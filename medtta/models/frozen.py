@@ -8,6 +8,9 @@ from torch.nn import functional as F
 
 from medtta.networks.nnunet import NnUNet
 
+HUGE_KERNEL = 4 * 10**6
+"""In weights."""
+
 
 def per_image_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     """Instance normalisation. On a CPU, PyTorch's own spends most of its time leaving the channels-last layout."""
@@ -20,6 +23,20 @@ def per_image_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: f
 class _InstanceNorm(nn.InstanceNorm2d):
     def forward(self, input: Tensor) -> Tensor:
         return per_image_norm(input, self.weight, self.bias, self.eps)
+
+
+class _HugeConvolution(nn.Conv2d):
+    """As a matrix product. oneDNN would lay the kernel out anew for each picture, which takes longer than using it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cuda or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        return torch.ops.aten.thnn_conv2d(input, self.weight, self.kernel_size, self.bias, self.stride, self.padding)
+
+
+def _is_huge_and_plain(layer: nn.Conv2d) -> bool:
+    is_plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+    return is_plain and isinstance(layer.padding, tuple) and layer.weight.numel() > HUGE_KERNEL
 
 
 @torch.no_grad()
@@ -45,4 +62,6 @@ def frozen_copy(network: nn.Module) -> nn.Module:
             network.set_submodule(name, nn.LeakyReLU(module.weight.item()))  # Its backward pass is far quicker.
         elif type(module) is nn.InstanceNorm2d and not module.track_running_stats:
             module.__class__ = _InstanceNorm
+        elif type(module) is nn.Conv2d and _is_huge_and_plain(module):
+            module.__class__ = _HugeConvolution
     return network

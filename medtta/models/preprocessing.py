@@ -25,7 +25,7 @@ Step = Callable[[Any], Any]
 PROBE_SHAPE = (480, 400)
 PROBE_SPACING = (0.85, 0.85)
 HEADROOM = 1.5
-"""Radiographs are decoded at no less than this many times the size that the model resizes them to."""
+"""Radiographs are decoded at about this many times the size that the model resizes them to."""
 _LOADERS = (transforms.LoadImage, transforms.LoadImaged, LoadRadiograph, LoadRadiographd)
 # The picture arrives as (channel, H, W), so steps that only get a loader's output into that shape have no work.
 _SHAPING = ("EnsureChannelFirst", "AsChannelFirst", "AddChannel", "SqueezeDim", "ToDevice")

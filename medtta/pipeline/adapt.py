@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 USUAL_MIN_SIDE = 384
 """What a model of 256 px asks for. For any other, the early decoding goes unused."""
-EARLY_SCANNERS, EARLY_FILES = 3, 24
+EARLY_SCANNERS, EARLY_FILES = 3, 48
 CHECKED_FILMS = 4
 
 
@@ -80,13 +80,13 @@ def adapt(
             from medtta.anatomy.reference import load_reference
             from medtta.checking.films import sampled_films
             from medtta.checking.plain_faults import stop_at_plain_faults
-            from medtta.devices import choose_device
+            from medtta.devices import choose_device, threads_per_operation
             from medtta.models.loading import SHIPPED, load_model
             from medtta.pipeline import cluster
-            from medtta.pipeline.local import on_threads, one_thread_an_operation
+            from medtta.pipeline.local import on_threads
             from medtta.pipeline.worker import Worker, decoding
 
-            stack.enter_context(one_thread_an_operation())  # Threads that wait for a busy core would slow the loading.
+            stack.enter_context(threads_per_operation(1))  # Threads that wait for a busy core would slow the loading.
             method_class(settings.method)  # To fail before a run folder is made
             if not scheduler:
                 choose_device(device)

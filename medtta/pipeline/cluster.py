@@ -10,10 +10,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from medtta import __version__
 from medtta.anatomy.reference import load_reference
+from medtta.devices import threads_per_operation
 from medtta.errors import MedttaError, one_line
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
@@ -119,11 +118,11 @@ def _next_finished(finished: queue.SimpleQueue, client: Any) -> Any:
 
 
 def _run(task: Task, remote: Remote) -> list[Done]:
-    torch.set_num_threads(1)
-    with _starting:
-        if remote.name not in _workers:
-            _workers[remote.name] = _start(remote)
-    return list(task(_workers[remote.name][0]))
+    with threads_per_operation(1):
+        with _starting:
+            if remote.name not in _workers:
+                _workers[remote.name] = _start(remote)
+        return list(task(_workers[remote.name][0]))
 
 
 def _start(remote: Remote) -> tuple[Worker, ExitStack]:

@@ -6,26 +6,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-import torch
-
 from medtta.adaptation.methods import method_class
+from medtta.devices import threads_per_operation
 from medtta.pipeline.lines import Event
 from medtta.pipeline.recording import Done
 from medtta.pipeline.tasks import Line, Task
 from medtta.pipeline.worker import Worker
 
 GATHER_SECONDS = 0.25
-
-
-@contextmanager
-def one_thread_an_operation() -> Iterator[None]:
-    """Whole radiographs share cores better than small convolutions do, and results then don't depend on the cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class Threads:
@@ -47,8 +35,9 @@ class Threads:
 
     def _run(self, task: Task, line: Line) -> None:
         try:
-            for done in task(self.worker):
-                self.events.put(done)
+            with threads_per_operation(1):
+                for done in task(self.worker):
+                    self.events.put(done)
             self.events.put(line)
         except BaseException as error:
             self.events.put(error)
@@ -59,7 +48,7 @@ def on_threads(worker: Worker) -> Iterator[Threads]:
     settings = worker.job.settings
     # A stream can't be divided. With one thread more than cores, three of them on two cores end together.
     count = settings.worker_count + method_class(settings.method).online
-    with one_thread_an_operation(), ThreadPoolExecutor(count) as pool:
+    with threads_per_operation(1), ThreadPoolExecutor(count) as pool:
         try:
             yield Threads(worker, pool)
         finally:

@@ -8,6 +8,7 @@ from itertools import batched
 
 from medtta.adaptation.base import SAMPLE, Outcome
 from medtta.adaptation.methods import method_class
+from medtta.devices import threads_per_operation
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
@@ -21,6 +22,8 @@ from medtta.store.scanner_states import add_tensors
 CHUNK, STREAM_CHUNK = 16, 64
 CANDIDATES = 4 * SAMPLE
 """How many files are opened, at most, in search of a scanner's sample."""
+LARGE_MODEL, LARGE_MODEL_THREADS = 10**7, 4
+"""With so many weights, a fit takes minutes, and its convolutions are large enough to share among threads."""
 
 
 Task = Callable[[Worker], Iterator[Done]]
@@ -88,7 +91,9 @@ def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], w
                 opened.append(item)
             if isinstance(item, Opened) and runner.may_learn_from(item.case):
                 sample.offer(item.case, rank=item.entry.key)
-    runner.fit(sample.cases)
+    is_large = sum(it.numel() for it in worker.model.network.parameters()) > LARGE_MODEL
+    with threads_per_operation(LARGE_MODEL_THREADS if is_large else 1):
+        runner.fit(sample.cases)
     yield Done(learned=replace(_learned(worker, candidates[0].scanner), sample=sample_digest))
     yield from map(Done, worker.finish(opened))
 

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from medtta.abstention.trust import Verdict
+from medtta.imaging.measurements import box_of
+from medtta.imaging.sides import largest_parts
 from medtta.io.thumbnail import resized
 from medtta.reasons import UNDER_THRESHOLD, Reason
 
@@ -18,24 +20,31 @@ EDGE, MARGIN = 4, 3
 def marks(
     verdict: Verdict, mask: np.ndarray, classes: Mapping[str, np.ndarray], layers: Mapping[str, np.ndarray]
 ) -> list[dict[str, Any]]:
-    """Each reason's `class` and `text`, and a `box` from 0 to 1: left, top, right, bottom. From upright logits."""
-    found = []
-    worst_first = sorted(verdict.by_class.items(), key=lambda it: verdict.reasons[:1] != it[1][:1])
-    for name, reasons in worst_first:
-        for reason in (it for it in reasons if it in verdict.reasons and it.code not in UNDER_THRESHOLD):
-            own = {
-                key: resized(it, (GRID, GRID)) > 0
-                for key, it in {**layers, "mask": mask, "class": classes.get(name, mask)}.items()
-            }
-            for region in _regions(reason, own):
-                rows, columns = np.nonzero(region)
-                box = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) + MARGIN * np.array(
-                    [-1, -1, 1, 1]
-                )
-                found.append(
-                    {"class": name, "text": str(reason), "box": (box.clip(0.3, GRID - 0.5) / GRID).round(3).tolist()}
-                )
-    return found
+    """Each reason's `class` and `text`, and a `box` from 0 to 1: left, top, right, bottom. The worst come first.
+
+    The arrays are upright logits.
+    """
+    shown = [
+        (name, reason)
+        for name, reasons in sorted(verdict.by_class.items(), key=lambda it: verdict.reasons[:1] != it[1][:1])
+        for reason in reasons
+        if reason in verdict.reasons and reason.code not in UNDER_THRESHOLD
+    ]
+    coarse = {name: _coarse(it) for name, it in {**layers, "mask": mask}.items() if shown}
+    return [
+        {"class": name, "text": str(reason), "box": _box_around(region)}
+        for name, reason in shown
+        for region in _regions(reason, coarse | {"class": _coarse(classes.get(name, mask))})
+    ]
+
+
+def _coarse(logit: np.ndarray) -> np.ndarray:
+    return resized(logit, (GRID, GRID)) > 0
+
+
+def _box_around(region: np.ndarray) -> list[float]:
+    box = np.array(box_of(region)) + MARGIN * np.array([-1, -1, 1, 1])
+    return (box.clip(0.3, GRID - 0.5) / GRID).round(3).tolist()
 
 
 def _regions(reason: Reason, own: Mapping[str, np.ndarray]) -> list[np.ndarray]:
@@ -47,28 +56,22 @@ def _regions(reason: Reason, own: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     side = True if ("right" in named) == ("left" in named) else on_right if "right" in named else ~on_right
     match reason.code:
         case "cut_off":
-            return _largest(reference & ~inner & side, 2 if side is True else 1)
+            return largest_parts(reference & ~inner & side, 2 if side is True else 1)
         case "whited_out" | "short_lung":
             return [it for it in [(reference | mask).any(1)[:, None] & (reference | mask).any(0) & side] if it.any()]
         case "missed_lung" | "one_lung" | "no_lungs":
-            return _largest(_thick(reference & ~mask & side))
+            return largest_parts(_thick(reference & ~mask & side))
         case "extra_lung" | "merged_lungs":
-            return _largest(_thick(mask & ~reference & side))
+            return largest_parts(_thick(mask & ~reference & side))
         case "uncertain_outline":
-            return _largest(_thick(own["uncertain"] & side))
+            return largest_parts(_thick(own["uncertain"] & side))
         case "heart_differs":
-            return _largest(_thick(own["class"] ^ heart))
+            return largest_parts(_thick(own["class"] ^ heart))
         case "faint_heart" | "wrong_side" | "unsure" | "unsteady":
-            return _largest(own["class"], 2)
+            return largest_parts(own["class"], 2)
     return []
 
 
 def _thick(region: np.ndarray) -> np.ndarray:
     """Without the thin rims by which any two outlines differ, unless that is all there is."""
     return opened if (opened := ndimage.binary_opening(region)).any() else region
-
-
-def _largest(region: np.ndarray, count: int = 1) -> list[np.ndarray]:
-    parts, found = ndimage.label(region)
-    sizes = np.bincount(parts.ravel(), minlength=found + 1)[1:]
-    return [parts == it + 1 for it in np.argsort(-sizes)[:count]]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from medtta.anatomy.reference import load_reference
 from medtta.checking.plain_faults import stop_at_plain_faults
+from medtta.devices import threads_per_operation
 from medtta.errors import MedttaError
 from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
@@ -21,7 +22,6 @@ from medtta.io.text import now
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
 from medtta.pipeline.job import Job
-from medtta.pipeline.local import one_thread_an_operation
 from medtta.pipeline.maker import Maker
 from medtta.pipeline.run import open_folders, start
 from medtta.pipeline.scan import Config, check_apart
@@ -110,7 +110,7 @@ def serve(
     reference, stop = load_reference(settings.reference, trust_model), stop or threading.Event()
     stop_at_plain_faults(loaded, settings.model, reference)
 
-    with ExitStack() as held, quiet_pydicom(), one_thread_an_operation():
+    with ExitStack() as held, quiet_pydicom(), threads_per_operation(1):
         index = open_folders(held, out, maker := Maker.of(loaded, reference), settings, saved)
         if index.fact("input") and not index.fact("served"):
             raise MedttaError(f"{out} holds a run of `medtta adapt`; choose a new --out")
