@@ -20,9 +20,9 @@ def measure(bench: Bench, site: str) -> np.ndarray:
     """For each radiograph: 1, the instability, the doubt, and last the true error."""
     cases = []
     for pixels, lungs, scored in bench.films(site):
-        findings = load_reference().examine(torch.from_numpy(pixels)[None])
-        logit = post_process(findings.logits[[VISIBLE]])
-        evidence = gather_evidence(logit, findings)
+        examination = load_reference().examine(torch.from_numpy(pixels)[None])
+        logit = post_process(examination.logits[[VISIBLE]])
+        evidence = gather_evidence(logit, examination)
         mask = F.interpolate(logit[None], lungs.shape, mode="bilinear")[0, 0].numpy() > 0
         cases.append((1, evidence.instability, evidence.doubt, 1 - dice(mask & scored, lungs & scored)))
     return np.array(cases)

@@ -81,7 +81,7 @@ def test_a_change_of_processing_is_noticed_and_fitted_again(source, anatomy):
     assert adapter.steps == steps
     before = score(adapter.predict(changed(IMAGES[UNSEEN]), anatomy[UNSEEN]))
     adapter.fit(changed(IMAGES[SEEN]), list(anatomy[SEEN]))
-    assert "fitted again" in adapter.outcome().account
+    assert "adapted again" in adapter.outcome().account
     assert score(adapter.predict(changed(IMAGES[UNSEEN]), anatomy[UNSEEN])) > before + 0.02
 
 
@@ -237,3 +237,39 @@ def test_a_large_models_student_works_at_half_the_size_if_it_can(source, anatomy
     state = fitted(wrap(source), images[SEEN], anatomy[SEEN]).state()
     (resumed := medtta.AutoAdapter(wrap(source))).load_state(state)
     assert ("is_halved" in state) == is_halved and score(resumed.predict(images[UNSEEN], anatomy[UNSEEN])) > 0.9
+
+
+def test_the_largest_layers_are_not_tuned_but_a_state_that_tuned_them_still_loads(source, anatomy, monkeypatch):
+    images = elsewhere(IMAGES)[:4] * torch.linspace(0.6, 1, 64)
+    all_tuned = fitted(source, images, anatomy[:4])
+    monkeypatch.setattr("medtta.adaptation.auto.MOST_TUNED", 1000)
+    largest = [
+        [name for name, it in adapter.state().items() if it.numel() > 1000]
+        for adapter in (all_tuned, fitted(source, images, anatomy[:4]))
+    ]
+    assert largest[0] and not largest[1]
+    (resumed := medtta.AutoAdapter(source)).load_state(all_tuned.state())
+    assert torch.equal(resumed.predict(images, anatomy[:4]), all_tuned.predict(images, anatomy[:4]))
+
+
+@pytest.mark.parametrize(
+    "options", [{"padding": 1}, {"stride": 2}, {"padding": "same"}, {"dilation": 2}, {"groups": 2}]
+)
+def test_a_huge_convolution_gives_pytorchs_values_and_gradients(monkeypatch, options):
+    monkeypatch.setattr("medtta.models.frozen.HUGE_KERNEL", 10)
+    torch.manual_seed(0)
+    net, images = torch.nn.Sequential(torch.nn.Conv2d(4, 2, 3, **options)), torch.rand(2, 4, 9, 7, requires_grad=True)
+    ours, theirs = medtta.Adapter(net).network(images), net(images)
+    assert torch.allclose(ours, theirs, atol=1e-6)
+    assert torch.allclose(*(torch.autograd.grad(it.square().sum(), images)[0] for it in (ours, theirs)), atol=1e-5)
+
+
+def test_a_large_models_fit_on_several_threads_is_the_same_with_any_number_of_workers(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("medtta.pipeline.tasks.LARGE_MODEL", 0)
+    for seed in range(4):
+        write_chest(tmp_path / f"in/{seed}", seed, elsewhere, DeviceSerialNumber=str(seed % 2))
+    one, two = (
+        medtta.adapt(tmp_path / "in", tmp_path / f"{it}", model=bundle, config={"workers": it}) for it in (1, 2)
+    )
+    assert all(it.adapted for it in one.scanners) and torch.get_num_threads() == 1
+    assert [it.confidence for it in one.results] == [it.confidence for it in two.results]

@@ -93,7 +93,7 @@ def test_it_holds_only_for_what_was_calibrated(labelled, tmp_path):
         threshold, notes = later(source, why, **options)
         assert threshold == run.threshold and "lapsed" in notes and why in notes
     medtta.reset_state(state, scanner="Synthetic A")
-    assert "fitted further" in later(export / "dicom/A0.dcm", "refitted")[1]
+    assert "adapted further" in later(export / "dicom/A0.dcm", "refitted")[1]
     with pytest.raises(medtta.MedttaError, match="method adabn"):
         later(export / "dicom", "refused", method="none")
 
@@ -117,5 +117,7 @@ def test_radiographs_that_were_fitted_on_dont_count_and_a_patient_counts_once(tm
     made = medtta.calibrate(run.path, state=tmp_path / "state", **options)
     assert made.labelled == 4 and made.notes == ("4 of the labelled radiographs of a patient who is already counted",)
     run = medtta.adapt(tmp_path / "in", tmp_path / "adabn", method="adabn")
-    with pytest.raises(medtta.MedttaError, match="Not used: 8 of the labelled radiographs that their scanner's state"):
+    with pytest.raises(
+        medtta.MedttaError, match="Not used: 8 of the labelled radiographs that the model was adapted on"
+    ):
         medtta.calibrate(run.path, state=tmp_path / "other", **options)

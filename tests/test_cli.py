@@ -79,7 +79,7 @@ def test_errors_are_one_line_with_status_2(cli, tmp_path, arguments):
         ("polarity:\n  Acme: MONOCHROME1\n  ACME: MONOCHROME2", "a second time"),
         ("seed: 2026-13-45", "month"),
         ("seed: !!int x", "can't read"),
-        ("workers: yes", "workers: it takes no yes or no"),
+        ("workers: yes", "workers: it can't be yes or no"),
         ("1: 2", "setting 1"),
         ("[a]: 2", "can't read"),
         ("false", "name: value"),

@@ -323,7 +323,7 @@ def test_a_model_that_was_at_home_is_fitted_again_when_the_scanner_changes(model
     adapter = medtta.InputAdapter(medtta.load_model(model).network, steps=20)
     for look, is_adapted in [(lambda it: it, False), (other_scanner, True)]:
         adapter.fit([SMALL(torch.tensor(look(film(it)[0])).float()[None]).as_tensor() for it in FILMS])
-        assert ("fitted again" in adapter.outcome().account) == bool(adapter.stage.share) == is_adapted
+        assert ("adapted again" in adapter.outcome().account) == bool(adapter.stage.share) == is_adapted
 
 
 def test_the_service_judges_the_classes_that_are_needed(model, tmp_path):

@@ -183,7 +183,7 @@ class AutoAdapter(InputAdapter):
             is_spared = self.classes.overlying and not self.progress
             if not is_spared or self.weighing.lung_agreements(candidates, picture.anatomy).max() < POOR:
                 candidates = self._with_students(candidates, picture)
-        return self.weighing.combined(candidates, others, picture.anatomy, HEART_SAY * self.stage.is_away)
+        return self.weighing.combined(candidates, others, picture.anatomy, HEART_SAY * self.stage.is_shifted)
 
     def _with_students(self, frozen: Tensor, picture: Picture) -> Tensor:
         """The frozen network's logits of one picture, followed by the student's.
@@ -210,10 +210,10 @@ class AutoAdapter(InputAdapter):
         count, monitor = self._count, self.monitor
         if self.progress:
             convention = ", keeping the area behind the heart" * monitor.includes_behind_heart
-            others = " Its other classes come from the frozen model" * bool(self.classes.overlying)
-            others += (", on pictures that are fitted to it." if self.stage.share else ".") * bool(others)
-            return True, f"Fine-tuned the model on {count} of this scanner{convention}.{others}{self._outlook}"
-        if self.stage.is_away or not self.pictures or not self.classes.has_lungs:
+            others = " Its other classes come from the unchanged model" * bool(self.classes.overlying)
+            others += (", on pictures adjusted to suit it." if self.stage.share else ".") * bool(others)
+            return True, f"Fine-tuned the model on {count} of this scanner{convention}.{others}{self._progress_note}"
+        if self.stage.is_shifted or not self.pictures or not self.classes.has_lungs:
             return super().summary()
         if not monitor.finds_lungs:
             return False, (
@@ -224,4 +224,4 @@ class AutoAdapter(InputAdapter):
             return False, f"Kept the model: its masks are already right on this scanner (checked on {count})."
         if self.fits_input:
             return super().summary()
-        return True, "Framed each radiograph around its lungs, without fine-tuning."
+        return True, "Cropped each radiograph around its lungs, without fine-tuning."

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from medtta.adaptation.optimizers import OptimizerState
 from medtta.devices import runs_mixed
 from medtta.models.frozen import frozen_copy
-from medtta.models.outputs import OutputClasses, main_output, plain
+from medtta.models.outputs import OutputClasses, main_output, plain_tensor
 from medtta.models.upright import Upright
 from medtta.settings.section import Section
 
@@ -91,7 +91,7 @@ class Adapter:
     def learn(self, images: Tensor, anatomy: Anatomy = ()) -> None:
         """Adapt to a batch (N, C, H, W). This works under `no_grad` and `inference_mode` too."""
         with learning():
-            self.update(plain(images).detach().clone())
+            self.update(plain_tensor(images).detach().clone())
 
     def fit(self, sample: Iterable[Tensor], anatomy: Anatomy = ()) -> None:
         """Adapt to a scanner's sample of (C, H, W) pictures. Their order and any repeats make no difference."""
@@ -101,7 +101,7 @@ class Adapter:
     @torch.no_grad()
     def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
         """The network's logits, with the state frozen. `unadapted` is the source model's, where the caller has it."""
-        return self.forward(plain(images)) if unadapted is None or self.changes_network else unadapted
+        return self.forward(plain_tensor(images)) if unadapted is None or self.changes_network else unadapted
 
     def pseudo_labels(self, image: Tensor, anatomy: Anatomy = ()) -> Tensor:
         """The class probabilities that a plain copy of the network should learn for a batch of one."""

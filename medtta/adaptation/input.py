@@ -17,7 +17,7 @@ from medtta.adaptation.weighing import RIGHT, Weighing
 from medtta.anatomy.reference import Reference, load_reference
 from medtta.imaging.turns import Turn
 from medtta.models.frozen import private_copy
-from medtta.models.outputs import plain
+from medtta.models.outputs import plain_tensor
 from medtta.models.upright import Upright
 from medtta.settings import InputSettings, ModelSettings
 from medtta.settings.section import Section
@@ -93,7 +93,7 @@ class InputAdapter(Adapter):
 
     @torch.no_grad()
     def predict(self, images: Tensor, anatomy: Anatomy = (), unadapted: Tensor | None = None) -> Tensor:
-        images = plain(images)
+        images = plain_tensor(images)
         found = anatomy if len(anatomy) else map(self.examine, images)
         pictures = [Picture(image[None], it[None]) for image, it in zip(images, found, strict=True)]
         self._learn_classes(pictures[0])
@@ -107,7 +107,7 @@ class InputAdapter(Adapter):
         return self.weighing.combined(self._with_further_views(candidates, picture), others, picture.anatomy)
 
     @torch.no_grad()
-    def unweighed(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> Tensor:
+    def frozen_logits(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> Tensor:
         """As `combined`, but the frozen network's alone."""
         return self._frozen_opinions(picture, source, views)[1]
 
@@ -118,17 +118,20 @@ class InputAdapter(Adapter):
     def summary(self) -> tuple[bool, str]:
         if not self.pictures:
             return False, "Not adapted: no frontal chest to learn from."
-        if not self.stage.has_sign_of_home:
+        if not self.stage.can_measure_shift:
             return (
                 False,
-                "Not adapted: a model of findings alone needs BatchNorm layers to show how far from home it is.",
+                "Not adapted: a model that marks only findings can be adapted only if it has BatchNorm layers.",
             )
-        if not (self.stage.is_away or (self._weighs_lungs and self.monitor.source < RIGHT)):
+        if not (self.stage.is_shifted or (self._weighs_lungs and self.monitor.source < RIGHT)):
             return (
                 False,
-                f"Kept the pictures as they are: the model is at home on this scanner (checked on {self._count}).",
+                f"Kept the pictures as they are: they already suit the model (checked on {self._count}).",
             )
-        return True, f"Fitted the pictures' framing, sharpness and tone to the model, on {self._count}.{self._outlook}"
+        return (
+            True,
+            f"Learned a crop, sharpness and tone that suit the model, from {self._count}.{self._progress_note}",
+        )
 
     @property
     def _weighs_lungs(self) -> bool:
@@ -140,8 +143,8 @@ class InputAdapter(Adapter):
         return f"{int(self.pictures)} radiograph{'s' * (self.pictures != 1)}"
 
     @property
-    def _outlook(self) -> str:
-        again = " The scanner's pictures changed, so it was fitted again." * bool(self.monitor.refits)
+    def _progress_note(self) -> str:
+        again = " The scanner's pictures changed, so medtta adapted again." * bool(self.monitor.refits)
         return again + " It goes on learning from new ones." * (not self._is_finished)
 
     @property
@@ -149,7 +152,7 @@ class InputAdapter(Adapter):
         return bool(self.stage.progress >= 1)
 
     def _pictures(self, sample: Iterable[Tensor], anatomy: Anatomy) -> Iterator[Picture]:
-        sample = list(map(plain, sample))
+        sample = list(map(plain_tensor, sample))
         for place in [place for place in distinct(sample) if sample[place].isfinite().all()][:SAMPLE]:
             found = anatomy[place] if len(anatomy) else self.examine(sample[place])
             yield Picture(sample[place].detach().clone()[None], found.clone()[None])
@@ -183,7 +186,7 @@ class InputAdapter(Adapter):
     @torch.no_grad()
     def _fitness(self, pictures: Sequence[Picture]) -> Tensor:
         """How good each mask that it now gives looks. Mended lungs must not hide the other classes."""
-        predict = self.unweighed if self.classes.others and self.fits_input else self.combined
+        predict = self.frozen_logits if self.classes.others and self.fits_input else self.combined
         found = ((predict(it, self.forward(it.image)), it.anatomy) for it in pictures)
         return torch.stack([self.weighing.fitness(*it) for it in found]).cpu()
 

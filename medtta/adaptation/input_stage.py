@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from medtta.adaptation import input_loss
 from medtta.adaptation.base import SAMPLE, Adapter
-from medtta.adaptation.census import FEWEST, Census
+from medtta.adaptation.class_areas import FEWEST, ClassAreas
 from medtta.adaptation.input_fit import BATCH, fit_numbers, passes_gradients
 from medtta.adaptation.monitor import pace
 from medtta.adaptation.picture import Picture
@@ -47,7 +47,7 @@ class InputStage:
     """Part of the state of `adapter`, whose network it runs."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self.adapter, self.census, track = adapter, Census(adapter.track), adapter.track
+        self.adapter, self.class_areas, track = adapter, ClassAreas(adapter.track), adapter.track
         self.numbers = torch.zeros(NUMBERS)
         adapter.register_parameters({"input.numbers": self.numbers})
         self.progress = track("input.progress", torch.zeros(()))
@@ -65,20 +65,20 @@ class InputStage:
     @property
     def classes(self) -> OutputClasses:
         """With findings told from anatomy, as far as this scanner's pictures show."""
-        return self.census.told_apart(self.adapter.classes)
+        return self.class_areas.with_inferred_kinds(self.adapter.classes)
 
     @property
     def wants_survey(self) -> bool:
         return bool(self.surveyed < COMPARED)
 
     @property
-    def levels_each(self) -> bool:
+    def normalises_each(self) -> bool:
         """Whether to frame and level each picture. Not for a model that likes that less, or far from home far less."""
         as_it_is, levelled = self.start
         return bool(levelled <= (FAR_WORSE if as_it_is > NEAR_HOME * self.surveyed else AT_HOME) * as_it_is)
 
     @property
-    def has_sign_of_home(self) -> bool:
+    def can_measure_shift(self) -> bool:
         """A model of findings alone, without BatchNorm, shows none."""
         return bool(self.start.any())
 
@@ -89,21 +89,21 @@ class InputStage:
         return min(max((ratio - AT_HOME) / (AWAY - AT_HOME), 0), 1)
 
     @property
-    def is_away(self) -> bool:
+    def is_shifted(self) -> bool:
         """Also where the change of scanner shows only in the model's doubt of its finer anatomy."""
         doubts = zip(self.classes.structures, self.doubts.T, strict=False)
         return bool(self.share) or any(it.kind == "anatomy" and was > AT_HOME * now for it, (was, now) in doubts)
 
     @property
     def beyond_the_frame(self) -> list[str]:
-        return self.census.beyond_the_frame(self.adapter.classes) if self.levels_each else []
+        return self.class_areas.beyond_the_frame(self.adapter.classes) if self.normalises_each else []
 
     @torch.no_grad()
     def views(self, picture: Picture, sides: Sequence[int] = (1, -1)) -> Tensor:
         """The frozen network's logits of a picture under two transforms that differ slightly."""
         numbers = self.numbers + torch.tensor(sides)[:, None] * torch.tensor(JITTER)
         return self._seen_through(
-            numbers, [picture] * len(sides), picture.image.shape[-2:], self.levels_each, measures=False
+            numbers, [picture] * len(sides), picture.image.shape[-2:], self.normalises_each, measures=False
         )[0]
 
     @torch.no_grad()
@@ -112,7 +112,9 @@ class InputStage:
         steps = torch.tensor([[*it, *[0] * (NUMBERS - len(it))] for it in FURTHER])
         views = [self.numbers + sign * step for step in steps for sign in (1, -1)]
         size = picture.image.shape[-2:]
-        return torch.cat([self._seen_through(it, [picture], size, self.levels_each, measures=False)[0] for it in views])
+        return torch.cat(
+            [self._seen_through(it, [picture], size, self.normalises_each, measures=False)[0] for it in views]
+        )
 
     def mixed(self, source: Tensor, adapted: Tensor) -> Tensor:
         """By `share`. But anatomy that needs little help gets half of that, and what it would harm gets none."""
@@ -123,7 +125,9 @@ class InputStage:
         def by(share: float) -> Tensor:
             return classes.weighted_mean(both, source.new_tensor([1 - share, share])[:, None, None, None])
 
-        guarded = ("anatomy", "unknown") if self.census.count < FEWEST else ("anatomy",)  # An absent class is doubted.
+        guarded = (
+            ("anatomy", "unknown") if self.class_areas.count < FEWEST else ("anatomy",)
+        )  # An absent class is doubted.
         logits = _with_full_findings(classes, by(share), share)
         for it, (before, after), likeness in zip(classes.structures, self.doubts.T, self.likeness, strict=False):
             if it.name in beyond or (it.kind in guarded and (before < after or likeness > ALIKE)):
@@ -134,16 +138,16 @@ class InputStage:
     @torch.no_grad()
     def survey(self, pictures: Sequence[Picture], convention: int) -> Opinions:
         """Before fitting: where to start, and how the model draws each class."""
-        pictures, levelled, opinions = pictures[: COMPARED - int(self.surveyed)], self.levels_each, Opinions()
+        pictures, levelled, opinions = pictures[: COMPARED - int(self.surveyed)], self.normalises_each, Opinions()
         classes = self.adapter.classes
         for batch, both, inside, misfits in self._both_ways(pictures, torch.zeros(NUMBERS), True, convention):
             self.surveyed += len(batch)
             self.start += len(batch) * misfits
             for picture, logits, frame in zip(batch, both, inside, strict=True) if classes.overlying else ():
                 chances = classes.probabilities(logits)[:, [it.channel for it in classes.structures]]
-                self.census.add(chances, frame, picture.chest[0, 2:4].prod())
+                self.class_areas.add(chances, frame, picture.chest[0, 2:4].prod())
             opinions += zip(both, (it.anatomy for it in batch), strict=True)
-        if self.levels_each != levelled:
+        if self.normalises_each != levelled:
             self.numbers.zero_()
         return opinions
 
@@ -155,10 +159,12 @@ class InputStage:
 
         def loss(numbers: Tensor, batch: list[int]) -> Tensor:
             """On the picture, and not on its frame, where zooming in would lower it."""
-            logits, _, distances = self._seen_through(numbers, [pictures[it] for it in batch], small, self.levels_each)
+            logits, _, distances = self._seen_through(
+                numbers, [pictures[it] for it in batch], small, self.normalises_each
+            )
             return input_loss.loss(classes, logits, anatomy[batch], convention, distances)
 
-        steps, rate = math.ceil(steps * len(pictures) / SAMPLE) * self.has_sign_of_home, 1 - float(self.progress)
+        steps, rate = math.ceil(steps * len(pictures) / SAMPLE) * self.can_measure_shift, 1 - float(self.progress)
         is_exact = passes_gradients(adapter.forward, pictures[0].image)
         generator = adapter.generator(self.pictures.add_(len(pictures)))
         fit_numbers(self.numbers, adapter.optimizer_state, loss, len(pictures), steps, rate, generator, is_exact)
@@ -170,7 +176,9 @@ class InputStage:
         """After fitting: how much the transform helps the model, and each of its classes."""
         classes, opinions = self.classes, Opinions()
         channels = [it.channel for it in classes.structures]
-        for batch, both, _, misfits in self._both_ways(pictures[:COMPARED], self.numbers, self.levels_each, convention):
+        for batch, both, _, misfits in self._both_ways(
+            pictures[:COMPARED], self.numbers, self.normalises_each, convention
+        ):
             self.compared += len(batch)
             weight = len(batch) / min(float(self.compared), SAMPLE)
             doubts = torch.stack([input_loss.doubts(classes.probabilities(it)[:, channels]) for it in both.unbind(1)])
@@ -182,12 +190,12 @@ class InputStage:
         return opinions
 
     def start_again(self) -> None:
-        """The census stands: a class's kind doesn't change with the scanner."""
+        """The class areas are kept: a class's kind doesn't change with the scanner."""
         for counted in (self.progress, self.surveyed, self.start, self.compared):
             counted.zero_()
 
     def _both_ways(
-        self, pictures: Sequence[Picture], numbers: Tensor, levels_each: bool, convention: int
+        self, pictures: Sequence[Picture], numbers: Tensor, normalises_each: bool, convention: int
     ) -> Iterator[tuple[list[Picture], Tensor, Tensor, Tensor]]:
         """Each batch, its (N, 2, C, H, W) logits as it is and transformed, its frames' masks, and the two misfits."""
         for first in range(0, len(pictures), BATCH):
@@ -197,7 +205,7 @@ class InputStage:
             misfit = partial(input_loss.misfit, self.classes, anatomy=anatomy, convention=convention)
             with input_loss.distances_from_source(self.adapter.network) as before:
                 source = self.adapter.forward(torch.cat([it.image for it in batch]))
-            seen, inside, after = self._seen_through(numbers, batch, size, levels_each)
+            seen, inside, after = self._seen_through(numbers, batch, size, normalises_each)
             misfits = torch.stack([misfit(source, distances=before), misfit(seen, distances=after)])
             yield batch, torch.stack([source, seen], 1), inside, misfits.nan_to_num().cpu()
 
@@ -206,22 +214,22 @@ class InputStage:
         numbers: Tensor,
         pictures: Sequence[Picture],
         size: tuple[int, ...],
-        levels_each: bool,
+        normalises_each: bool,
         measures: bool = True,
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Logits on the pictures' grid of `size`, a mask of what each frame took in, and BatchNorm's distances."""
         images = torch.cat([it.image for it in pictures])
-        chests = torch.cat([it.chest if levels_each else images.new_tensor([Chest()]) for it in pictures])
+        chests = torch.cat([it.chest if normalises_each else images.new_tensor([Chest()]) for it in pictures])
         with mixed_precision(images.device, enabled=False):
             inputs, affines = transformed(
-                images, chests, numbers.to(images.device).expand(len(images), -1), levels_each
+                images, chests, numbers.to(images.device).expand(len(images), -1), normalises_each
             )
         precision = mixed_precision(images.device, self.adapter.is_mixed(images))
         with precision, input_loss.distances_from_source(self.adapter.network, measures) as distances:
             logits = self.adapter.forward(inputs)
         with mixed_precision(images.device, enabled=False):
             logits, inside = back_on_picture(logits, affines, size)
-        if not levels_each:  # A frame just inside the picture must not cut off what reaches its edge.
+        if not normalises_each:  # A frame just inside the picture must not cut off what reaches its edge.
             return logits, inside, distances
         return torch.where(inside, logits, empty_like(self.adapter.classes, logits)), inside, distances
 

@@ -29,4 +29,4 @@ class OwnViews(InputAdapter):
     def summary(self) -> tuple[bool, str]:
         if not self.pictures:
             return super().summary()
-        return True, "Framed each radiograph around its lungs, and averaged two views. The weights are kept."
+        return True, "Averaged two masks of each radiograph, one from a crop around its lungs. No weight changed."

@@ -12,7 +12,7 @@ from medtta.anatomy.lung_confidence import expected_dice
 from medtta.anatomy.lung_evidence import Evidence, count_lungs, gather_evidence, on_grid
 from medtta.anatomy.lung_reasons import NO_PAIR, doubts, implausibilities
 from medtta.anatomy.names import side_of
-from medtta.anatomy.reference import HEART, VISIBLE, WHOLE, Findings
+from medtta.anatomy.reference import HEART, VISIBLE, WHOLE, Examination
 from medtta.imaging.dice import dice
 from medtta.imaging.sides import split_sides
 from medtta.models.outputs import OutputClasses
@@ -49,10 +49,10 @@ class Assessed:
     classes: dict[str, Assessment]
     expected_dice: float
     """Of the lungs; or without them, the mean of the classes'."""
-    findings: Findings
+    examination: Examination
     """Of the views that it took."""
     convention: int = VISIBLE
-    """The channel of `findings` that the lungs were held against."""
+    """The channel of `examination` that the lungs were held against."""
 
 
 def instabilities(classes: OutputClasses, layers: Tensor, views: Tensor) -> dict[str, float]:
@@ -67,7 +67,7 @@ def instabilities(classes: OutputClasses, layers: Tensor, views: Tensor) -> dict
 def assess(
     classes: OutputClasses,
     layers: Tensor,
-    findings: Findings,
+    examination: Examination,
     instability: Mapping[str, float],
     takes_all_views: bool = False,
 ) -> Assessed:
@@ -75,41 +75,46 @@ def assess(
     evidence, found = None, {}
     if classes.has_lungs:
         hearts = (logit for logit, it in zip(layers[1:], classes.structures, strict=True) if it.kind == "heart")
-        is_clear = all(_heart(it, findings.first_view_only).expected_dice >= CLEAR_HEART for it in hearts)
-        evidence, findings = _enough_evidence(layers[:1], findings, takes_all_views or not is_clear)
-        faults = [*findings.completeness.faults, *implausibilities(evidence)]
+        is_clear = all(_heart(it, examination.first_view_only).expected_dice >= CLEAR_HEART for it in hearts)
+        evidence, examination = _enough_evidence(layers[:1], examination, takes_all_views or not is_clear)
+        faults = [*examination.completeness.faults, *implausibilities(evidence)]
         lungs = Assessment(expected_dice(evidence), ENOUGH["lung"], faults, [] if faults else doubts(evidence))
         found = {} if classes.structures else {LUNGS.name: lungs}
 
-    seen = evidence.reference if evidence else on_grid(findings.logits)[WHOLE].numpy() > 0
-    of_picture = [*findings.completeness.cut_off, *[NO_PAIR] * (count_lungs(seen) < 2)] if classes.others else []
+    seen = evidence.reference if evidence else on_grid(examination.logits)[WHOLE].numpy() > 0
+    of_picture = [*examination.completeness.cut_off, *[NO_PAIR] * (count_lungs(seen) < 2)] if classes.others else []
     for logit, it in zip(layers[1:], classes.structures, strict=True):
         if evidence and it.is_lung:
-            found[it.name] = _with_sides(lungs, it, classes, layers, evidence, findings)
+            found[it.name] = _with_sides(lungs, it, classes, layers, evidence, examination)
             continue
-        own = _heart(logit, findings) if it.is_known else _unknown(it, logit, instability.get(it.name))
+        own = _heart(logit, examination) if it.is_known else _unknown(it, logit, instability.get(it.name))
         faults = of_picture + [because("class_missing", name=it.name)] * (
             it.kind != "finding" and not (logit > 0).any()
         )
         found[it.name] = replace(own, faults=faults)
 
-    if findings.refusal:
-        return Assessed(dict.fromkeys(found, Assessment(0, MIN_CONFIDENCE, [findings.refusal])), 0, findings)
+    if examination.refusal:
+        return Assessed(dict.fromkeys(found, Assessment(0, MIN_CONFIDENCE, [examination.refusal])), 0, examination)
     if evidence:
-        return Assessed(found, lungs.expected_dice, findings, evidence.convention)
-    return Assessed(found, float(np.mean([it.expected_dice for it in found.values()])), findings)
+        return Assessed(found, lungs.expected_dice, examination, evidence.convention)
+    return Assessed(found, float(np.mean([it.expected_dice for it in found.values()])), examination)
 
 
-def _enough_evidence(logit: Tensor, findings: Findings, needs_both: bool) -> tuple[Evidence, Findings]:
+def _enough_evidence(logit: Tensor, examination: Examination, needs_both: bool) -> tuple[Evidence, Examination]:
     if not needs_both:
-        evidence = gather_evidence(logit, glance := findings.first_view_only)
+        evidence = gather_evidence(logit, glance := examination.first_view_only)
         if evidence.disagreement > OWN_MASK and expected_dice(evidence) >= CLEAR and not glance.completeness.faults:
             return evidence, glance
-    return gather_evidence(logit, findings), findings
+    return gather_evidence(logit, examination), examination
 
 
 def _with_sides(
-    lungs: Assessment, lung: Structure, classes: OutputClasses, layers: Tensor, evidence: Evidence, findings: Findings
+    lungs: Assessment,
+    lung: Structure,
+    classes: OutputClasses,
+    layers: Tensor,
+    evidence: Evidence,
+    examination: Examination,
 ) -> Assessment:
     """A lung that is named for a side must also lie on it."""
     sides = [side_of(it.name) for it in classes.structures if it.is_lung]
@@ -119,18 +124,18 @@ def _with_sides(
     fits = dict(
         zip(("right", "left"), (dice(own & evidence.mask, it) for it in split_sides(evidence.mask)), strict=True)
     )
-    fit = max(fits.values()) if findings.heart_offset < 0 else fits[side_of(lung.name)]
+    fit = max(fits.values()) if examination.heart_offset < 0 else fits[side_of(lung.name)]
     is_mixed = bool(fit < lungs.expected_dice)
     mixed = [because("wrong_side", name=lung.name)] * is_mixed
     return replace(lungs, expected_dice=_expected(1 - lungs.expected_dice, 1 - fit), doubts=mixed or lungs.doubts)
 
 
-def _heart(logit: Tensor, findings: Findings) -> Assessment:
+def _heart(logit: Tensor, examination: Examination) -> Assessment:
     own, first, second = (
-        on_grid(it)[0] for it in (logit[None], findings.first_view[[HEART]], findings.second_view[[HEART]])
+        on_grid(it)[0] for it in (logit[None], examination.first_view[[HEART]], examination.second_view[[HEART]])
     )
     disagreement = 1 - float(dice(own > 0, first + second > 0))
-    instability = 1 - float(dice(first > 0, second > 0)) if findings.look_again else USUAL_HEART_INSTABILITY
+    instability = 1 - float(dice(first > 0, second > 0)) if examination.look_again else USUAL_HEART_INSTABILITY
     unseen = HEART_ERROR + 0.5 * instability
     doubt = because("heart_differs" if disagreement > unseen else "faint_heart")
     return Assessment(_expected(disagreement, unseen), ENOUGH["heart"], doubts=[doubt])

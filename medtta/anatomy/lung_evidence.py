@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.anatomy.reference import VISIBLE, WHOLE, Findings
+from medtta.anatomy.reference import VISIBLE, WHOLE, Examination
 from medtta.imaging.dice import dice
 from medtta.imaging.entropy import entropy_of_logit
 from medtta.imaging.sides import split_sides, without_specks
@@ -25,7 +25,7 @@ class Evidence:
     reference: np.ndarray
     """The reference's lungs, with or without the area behind the heart, whichever is nearer to the mask."""
     convention: int
-    """Which of the findings' channels that is."""
+    """Which of the examination's channels that is."""
     disputed: np.ndarray
     """Where the reference's two views differ."""
     disagreement: float
@@ -36,10 +36,10 @@ class Evidence:
     """The reference's entropy in bits, summed, over its lungs' area."""
 
 
-def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
+def gather_evidence(lung_logit: Tensor, examination: Examination) -> Evidence:
     """From a (1, H, W) logit of any size that covers the picture."""
     logit = on_grid(lung_logit)[0]
-    first, second = (on_grid(view[[VISIBLE, WHOLE]]) for view in (findings.first_view, findings.second_view))
+    first, second = (on_grid(view[[VISIBLE, WHOLE]]) for view in (examination.first_view, examination.second_view))
     mask, conventions = (logit > 0).numpy(), ((first + second) > 0).numpy()
     agreements = dice(conventions, mask[None]) if mask.any() else np.zeros(2)
     nearer = int(agreements.argmax())
@@ -53,7 +53,7 @@ def gather_evidence(lung_logit: Tensor, findings: Findings) -> Evidence:
         convention=nearer,
         disputed=views[0] != views[1],
         disagreement=float(1 - agreements[nearer]),
-        instability=float(1 - dice(*views) if findings.look_again else USUAL_INSTABILITY * doubt),
+        instability=float(1 - dice(*views) if examination.look_again else USUAL_INSTABILITY * doubt),
         doubt=float(doubt),
     )
 

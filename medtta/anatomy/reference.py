@@ -19,7 +19,7 @@ from medtta.devices import mixed_precision
 from medtta.errors import MedttaError
 from medtta.imaging.field_of_view import FieldOfView
 from medtta.imaging.framing import Frame
-from medtta.imaging.geometry import put_back
+from medtta.imaging.geometry import onto_picture
 from medtta.imaging.prior import threshold_prior
 from medtta.imaging.ranges import unit_range
 from medtta.imaging.sides import without_specks
@@ -34,12 +34,12 @@ FRAME_GRID = 128
 CONFIDENCE_VERSION = 6
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
 VISIBLE, WHOLE, HEART = range(3)
-"""The channels of `Findings`: the lungs without and with the area behind the heart, and the heart."""
+"""The channels of `Examination`: the lungs without and with the area behind the heart, and the heart."""
 _READ = [CLASSES.index(it) for it in ("lung", "lung including behind the heart", "heart")]
 
 
 @dataclass(frozen=True)
-class Findings:
+class Examination:
     """What the reference sees in one picture. Logits are (3, H, W), on the CPU, and cover the picture."""
 
     picture: Tensor
@@ -61,7 +61,7 @@ class Findings:
         return (self.first_view + self.second_view) / 2 if self.look_again else self.first_view
 
     @cached_property
-    def first_view_only(self) -> Findings:
+    def first_view_only(self) -> Examination:
         """It saves a pass of the network."""
         return replace(self, look_again=None)
 
@@ -103,7 +103,7 @@ class Reference:
         return moved
 
     @torch.no_grad()
-    def examine(self, picture: Tensor) -> Findings:
+    def examine(self, picture: Tensor) -> Examination:
         """One (1, H, W) picture, rows first, of any size and range."""
         picture = picture.detach().float().nan_to_num(0, 0, 0)
         part = FieldOfView.of(picture)
@@ -114,7 +114,7 @@ class Reference:
         view = View(chances if picture.amax() > picture.amin() else ())
         look_again = partial(self._second_view, exposed, logits, part)
         offset = _offset(logits[0, HEART] > 0, logits[0, WHOLE] > 0)
-        return Findings(picture, view, part.restore(logits[0]), look_again, offset, part.is_whole)
+        return Examination(picture, view, part.restore(logits[0]), look_again, offset, part.is_whole)
 
     @torch.no_grad()
     def _second_view(self, exposed: Tensor, first: Tensor, part: FieldOfView) -> Tensor:
@@ -138,7 +138,7 @@ class Reference:
     def _own_lung_logit(self, own: Model, picture: Tensor) -> Tensor:
         image, placement = own.preprocessing(255 * unit_range(picture).cpu().numpy(), (400 / max(picture.shape),) * 2)
         logit = own.classes.mask_logit(own.network(image[None].to(self.device))).cpu()
-        return F.interpolate(put_back(logit, placement, SIZE), SIZE, mode="bilinear")
+        return F.interpolate(onto_picture(logit, placement, SIZE), SIZE, mode="bilinear")
 
 
 def frame_of(anatomy: Tensor) -> Frame:
@@ -169,7 +169,7 @@ def load_reference(own: Path | None = None, trusted: bool = False) -> Reference:
         if not own:
             return _default_reference()
         if not (model := load_model(own, trust_model=trusted)).classes.has_lungs:
-            raise MedttaError(f"the reference {own} has no lung class; a reference must segment the lungs")
+            raise MedttaError(f"the model {own} has no lung class, so it can't be the `reference` setting")
         return Reference(*_shipped(), model)
 
 

@@ -16,7 +16,7 @@ from medtta.anatomy.reference import Reference
 from medtta.engine.case import put_right
 from medtta.errors import MedttaError
 from medtta.imaging.phantoms import chest
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.grid import Spacing
 from medtta.io.inventory import Entry, quiet_pydicom
 from medtta.io.radiograph import read_radiograph
@@ -35,7 +35,7 @@ class Film:
     """Upright, from 0 to 255."""
     spacing: Spacing
     organs: Tensor
-    """The reference's masks, as its `Findings` order them, on `GRID`."""
+    """The reference's masks, as its `Examination` order them, on `GRID`."""
 
 
 def _film(pixels: Tensor, spacing: Spacing, logits: Tensor) -> Film:
@@ -61,12 +61,16 @@ def sampled_films(
     for entry in islice(filter(None, chain(*zip_longest(*by_scanner.values()))), MOST_TRIED):
         try:
             with quiet_pydicom():
-                read = under_limits(read_radiograph, root / entry.file, MIN_SIDE, settings.is_inverted(entry.scanner))
+                read = in_child_process(
+                    read_radiograph, root / entry.file, MIN_SIDE, settings.is_inverted(entry.scanner)
+                )
         except MedttaError:
             continue
-        findings, _, spacing = put_right(read.pixels, reference, decoded_spacing(entry, read), True, entry.is_mirrored)
-        if not findings.refusal:
-            films.append(_film(findings.picture, spacing or (1, 1), findings.first_view))
+        examination, _, spacing = put_right(
+            read.pixels, reference, decoded_spacing(entry, read), True, entry.is_mirrored
+        )
+        if not examination.refusal:
+            films.append(_film(examination.picture, spacing or (1, 1), examination.first_view))
         if len(films) == count:
             break
     return films

@@ -13,7 +13,7 @@ from medtta.adaptation.input_loss import DISTANCE, distances_from_source, doubt
 from medtta.anatomy.reference import HEART, VISIBLE, WHOLE
 from medtta.checking.films import GRID, Film
 from medtta.imaging.dice import dice
-from medtta.imaging.geometry import put_back
+from medtta.imaging.geometry import onto_picture
 from medtta.models.channels import INSIDE
 from medtta.models.outputs import OutputClasses
 from medtta.models.preprocessing import Preprocessing
@@ -51,7 +51,7 @@ class Trial:
         if sigmoid is None:
             edges = torch.cat(small)[:, :, [2, -3]]
             sigmoid = small[0].shape[1] == 1 or bool(edges.amax(1).median() < 0)
-        logits = torch.cat([put_back(it, placement, GRID) for it, placement in zip(small, placements, strict=True)])
+        logits = torch.cat([onto_picture(it, placement, GRID) for it, placement in zip(small, placements, strict=True)])
         distance = float(sum(distances) / max(len(distances), 1))
         return cls(logits, torch.stack([it.organs for it in films]), distance, sigmoid or logits.shape[1] == 1)
 

@@ -64,7 +64,7 @@ def withdrawn(
 
 
 def serve(
-    out: Annotated[Path, Option(help="The run folder. A restart goes on in it.")],
+    out: Annotated[Path, Option(help="The run folder. A restart continues in it.")],
     state: Annotated[Path, Option(help="The folder that keeps each scanner's state.")],
     port: Annotated[int, Option(help="The port to listen on.")] = 11112,
     host: Annotated[

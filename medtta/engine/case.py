@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from medtta.adaptation.base import fingerprint
-from medtta.anatomy.reference import Findings, Reference
+from medtta.anatomy.reference import Examination, Reference
 from medtta.anatomy.view_check import Pose
-from medtta.imaging.geometry import take_from
+from medtta.imaging.geometry import onto_input
 from medtta.imaging.turns import Turn
 from medtta.io.grid import Spacing
 from medtta.models.preprocessing import Preprocessing
@@ -26,7 +26,7 @@ class Case:
     """The network's upright input, (C, H, W), on its device."""
     placement: np.ndarray
     """Where `image` lies on `picture`."""
-    findings: Findings
+    examination: Examination
     correction: Pose = Pose()
     """What made `picture` of the file's pixels."""
     contradicts_header: bool = False
@@ -43,10 +43,10 @@ class Case:
         is_mirrored: bool = False,
     ) -> Case:
         """From grey values of 0 to 255, rows first."""
-        findings, pose, spacing = put_right(pixels, reference, spacing, may_correct, is_mirrored)
-        image, placement = preprocessing(findings.picture[0].numpy(), spacing)
+        examination, pose, spacing = put_right(pixels, reference, spacing, may_correct, is_mirrored)
+        image, placement = preprocessing(examination.picture[0].numpy(), spacing)
         return cls(
-            image.nan_to_num().to(reference.device), placement, findings, pose, is_mirrored and pose.turn == Turn()
+            image.nan_to_num().to(reference.device), placement, examination, pose, is_mirrored and pose.turn == Turn()
         )
 
     @classmethod
@@ -57,11 +57,11 @@ class Case:
     @property
     def picture(self) -> Tensor:
         """The upright radiograph, (1, H, W), of any size and range. Masks and verdicts are about this."""
-        return self.findings.picture
+        return self.examination.picture
 
     @property
     def has_heart_on_wrong_side(self) -> bool:
-        return not self.findings.refusal and (self.contradicts_header or self.findings.heart_offset < -WRONG_SIDE)
+        return not self.examination.refusal and (self.contradicts_header or self.examination.heart_offset < -WRONG_SIDE)
 
     @property
     def note(self) -> str:
@@ -69,14 +69,14 @@ class Case:
 
     def anatomy(self, both_views: bool) -> Tensor:
         """The reference's logits on the grid of `image`."""
-        return self._on_input(self.findings.logits) if both_views else self._first_view
+        return self._on_input(self.examination.logits) if both_views else self._first_view
 
     @cached_property
     def _first_view(self) -> Tensor:
-        return self._on_input(self.findings.first_view)
+        return self._on_input(self.examination.first_view)
 
     def _on_input(self, logits: Tensor) -> Tensor:
-        return take_from(logits[None], self.placement, self.image.shape[-2:])[0].to(self.image.device)
+        return onto_input(logits[None], self.placement, self.image.shape[-2:])[0].to(self.image.device)
 
     @cached_property
     def fingerprint(self) -> int:
@@ -85,29 +85,29 @@ class Case:
 
 def put_right(
     pixels: np.ndarray, reference: Reference, spacing: Spacing | None, may_correct: bool, is_mirrored: bool
-) -> tuple[Findings, Pose, Spacing | None]:
+) -> tuple[Examination, Pose, Spacing | None]:
     """A chest that is surely turned or a negative is put right.
 
     So is one that `is_mirrored` by its header, if its heart agrees: some devices write that of every PA film.
     """
-    findings, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
-    if may_correct and (corrected := _corrected(findings, reference)):
-        pose, findings = corrected
-    if is_mirrored and pose.turn == Turn() and findings.heart_offset < 0:
-        pose, findings = _mirrored(pose, findings, reference)
-    return findings, pose, (spacing[1], spacing[0]) if spacing and pose.turn.transpose else spacing
+    examination, pose = reference.examine(torch.from_numpy(pixels)[None]), Pose()
+    if may_correct and (corrected := _corrected(examination, reference)):
+        pose, examination = corrected
+    if is_mirrored and pose.turn == Turn() and examination.heart_offset < 0:
+        pose, examination = _mirrored(pose, examination, reference)
+    return examination, pose, (spacing[1], spacing[0]) if spacing and pose.turn.transpose else spacing
 
 
-def _corrected(stored: Findings, reference: Reference) -> tuple[Pose, Findings] | None:
+def _corrected(stored: Examination, reference: Reference) -> tuple[Pose, Examination] | None:
     if (pose := stored.view.correction) is None:
         return None
-    findings = reference.examine(pose.put_right(stored.picture).contiguous())
-    if findings.view.refusal(header_disagrees=True):
+    examination = reference.examine(pose.put_right(stored.picture).contiguous())
+    if examination.view.refusal(header_disagrees=True):
         return None
-    if pose.turn != Pose().turn and findings.heart_offset < 0:  # A turn and a flip differ only in the heart's side.
-        return _mirrored(pose, findings, reference)
-    return pose, findings
+    if pose.turn != Pose().turn and examination.heart_offset < 0:  # A turn and a flip differ only in the heart's side.
+        return _mirrored(pose, examination, reference)
+    return pose, examination
 
 
-def _mirrored(pose: Pose, findings: Findings, reference: Reference) -> tuple[Pose, Findings]:
-    return replace(pose, turn=pose.turn.mirrored()), reference.examine(findings.picture.flip(-1))
+def _mirrored(pose: Pose, examination: Examination, reference: Reference) -> tuple[Pose, Examination]:
+    return replace(pose, turn=pose.turn.mirrored()), reference.examine(examination.picture.flip(-1))

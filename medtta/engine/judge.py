@@ -12,7 +12,7 @@ from medtta.anatomy.lung_evidence import on_grid
 from medtta.anatomy.organs import layers
 from medtta.engine.case import Case
 from medtta.imaging.entropy import UNCERTAIN_LOGIT, entropy_of_logit
-from medtta.imaging.geometry import put_back
+from medtta.imaging.geometry import onto_picture
 from medtta.models.outputs import OutputClasses
 
 
@@ -42,8 +42,8 @@ class Judge:
 
     def __call__(self, case: Case, own: Tensor, instability: Mapping[str, float]) -> Judged:
         """`own` are the `layers_of` one prediction."""
-        placed = put_back(own.cpu(), case.placement, case.picture.shape[-2:])[0]
-        assessed = assess(self.classes, placed, case.findings, instability, self.takes_all_views)
+        placed = onto_picture(own.cpu(), case.placement, case.picture.shape[-2:])[0]
+        assessed = assess(self.classes, placed, case.examination, instability, self.takes_all_views)
         trusts = {name: trust_in(it) for name, it in assessed.classes.items()}
         return Judged(placed, assessed, trusts, verdict_on(trusts, self.rule))
 

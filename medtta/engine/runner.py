@@ -28,7 +28,7 @@ from medtta.settings import Settings
 
 FINGERPRINTS_KEPT = 256
 """How many of the latest pictures a stored state remembers, so as not to learn from them again."""
-WITNESS = "witness."
+OPINION_PREFIX = "witness."
 
 
 @dataclass
@@ -66,8 +66,8 @@ class Segmentation:
 
     def note(self, case: Case) -> str:
         """What a user should know, though it doesn't speak against the mask."""
-        findings = self.after.assessed.findings
-        return "; ".join(filter(None, [case.note, "" if findings.refusal else findings.completeness.trimmed]))
+        examination = self.after.assessed.examination
+        return "; ".join(filter(None, [case.note, "" if examination.refusal else examination.completeness.trimmed]))
 
 
 @dataclass(frozen=True)
@@ -112,38 +112,42 @@ class Runner:
         self._is_reference = reference.is_network(network)
         self.adapter = make_adapter(network, classes, settings, reference, self._is_reference)
         self._source = Adapter(network, classes=classes) if self.adapter.changes_network else self.adapter
-        self._witness = self.adapter if isinstance(self.adapter, InputAdapter) else None
+        self._second_opinion = self.adapter if isinstance(self.adapter, InputAdapter) else None
         """Gives the second opinion on classes that the reference doesn't know. Beside another method it is unfitted."""
-        if classes.overlying and not self._witness:
-            self._witness = InputAdapter(network, classes=classes, reference=reference, mixed=settings.may_mix)
-        self._own_witness = None if self._witness is self.adapter else self._witness
+        if classes.overlying and not self._second_opinion:
+            self._second_opinion = InputAdapter(network, classes=classes, reference=reference, mixed=settings.may_mix)
+        self._separate_opinion = None if self._second_opinion is self.adapter else self._second_opinion
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
 
     def load(self, snapshot: Snapshot) -> None:
         tensors = dict(snapshot.tensors)
-        of_witness = {
-            name.removeprefix(WITNESS): tensors.pop(name) for name in list(tensors) if name.startswith(WITNESS)
+        of_opinion = {
+            name.removeprefix(OPINION_PREFIX): tensors.pop(name)
+            for name in list(tensors)
+            if name.startswith(OPINION_PREFIX)
         }
         self.adapter.load_state(tensors)
-        if self._own_witness:
-            self._own_witness.load_state(of_witness)
+        if self._separate_opinion:
+            self._separate_opinion.load_state(of_opinion)
         self.seen = snapshot.seen
 
     def snapshot(self) -> Snapshot:
-        of_witness = self._own_witness.state() if self._own_witness else {}
-        return Snapshot(self.adapter.state() | {WITNESS + name: it for name, it in of_witness.items()}, self.seen)
+        of_opinion = self._separate_opinion.state() if self._separate_opinion else {}
+        return Snapshot(
+            self.adapter.state() | {OPINION_PREFIX + name: it for name, it in of_opinion.items()}, self.seen
+        )
 
     @property
-    def told_classes(self) -> OutputClasses:
+    def inferred_classes(self) -> OutputClasses:
         """With findings told from anatomy, as far as this scanner's pictures show."""
-        return self._witness.stage.classes if self._witness else self.classes
+        return self._second_opinion.stage.classes if self._second_opinion else self.classes
 
     def outcome(self) -> Outcome:
         outcome = self.adapter.outcome()
-        told = zip(self.classes.structures, self.told_classes.structures, strict=True)
+        told = zip(self.classes.structures, self.inferred_classes.structures, strict=True)
         findings = [new.name for old, new in told if old.kind == "unknown" and new.kind == "finding"]
-        taken = f" Taken for findings, which a film may lack: {', '.join(findings)}. Set model.findings if not."
+        taken = f" Treated as findings, which a film may lack: {', '.join(findings)}. If wrong, set model.findings."
         return replace(outcome, account=outcome.account + taken * bool(findings))
 
     @property
@@ -151,7 +155,7 @@ class Runner:
         return not self.adapter.online and (self.adapter.wants_more or self._wants_survey)
 
     def may_learn_from(self, case: Case) -> bool:
-        return not (self.check_views and case.findings.refusal) and self._network_takes(case.image)
+        return not (self.check_views and case.examination.refusal) and self._network_takes(case.image)
 
     def fit(self, sample: Iterable[Case]) -> None:
         """Learn from a sample as a whole, whatever its order."""
@@ -173,7 +177,7 @@ class Runner:
         was_fitted = bool(self.adapter.pictures) and not (self.adapter.online or isinstance(self.adapter, OwnViews))
         return was_fitted and case.fingerprint in self.seen
 
-    def pass_over(self, fingerprints: Iterable[int]) -> None:
+    def never_learn_from(self, fingerprints: Iterable[int]) -> None:
         """Never learn from these pictures. A stored state still remembers first those that were learned from."""
         seen = dict(self.seen)
         self.seen.clear()
@@ -185,14 +189,14 @@ class Runner:
 
     def judge(self, threshold: float) -> Judge:
         """The reference's own masks are no second opinion on its first view, so they take both."""
-        return Judge(self.told_classes, Rule(threshold, self.needed), takes_all_views=self._is_reference)
+        return Judge(self.inferred_classes, Rule(threshold, self.needed), takes_all_views=self._is_reference)
 
     def instabilities(self, own: Tensor, views: Tensor | None) -> dict[str, float]:
         """How far each class is from its views. Both are `layers_of` their logits."""
-        if views is None or not self._witness:
+        if views is None or not self._second_opinion:
             return {}
-        found = instabilities(self.told_classes, own[0], views)
-        return {name: it for name, it in found.items() if name not in self._witness.stage.beyond_the_frame}
+        found = instabilities(self.inferred_classes, own[0], views)
+        return {name: it for name, it in found.items() if name not in self._second_opinion.stage.beyond_the_frame}
 
     def pseudo_labels(self, case: Case) -> Tensor:
         return self.adapter.pseudo_labels(case.image[None], self._anatomy([case]))
@@ -232,12 +236,16 @@ class Runner:
         predictions = []
         for case, logits, source in zip(cases, adapted.split(1), unadapted.split(1), strict=True):
             views = None
-            if self._witness:  # One view of the reference is enough to frame a picture and weigh its masks.
+            if self._second_opinion:  # One view of the reference is enough to frame a picture and weigh its masks.
                 picture = Picture(case.image[None], case.anatomy(both_views=self._is_reference)[None])
-                views = self._witness.stage.views(picture) if self.classes.overlying else None
-                if not self._own_witness:
+                views = self._second_opinion.stage.views(picture) if self.classes.overlying else None
+                if not self._separate_opinion:
                     # What may be no chest is never pressed into the reference's shapes.
-                    combine = self._witness.unweighed if case.findings.refusal else self._witness.combined
+                    combine = (
+                        self._second_opinion.frozen_logits
+                        if case.examination.refusal
+                        else self._second_opinion.combined
+                    )
                     logits = combine(picture, source, views)
             predictions.append(
                 Prediction(logits, source, None if views is None else layers_of(self.classes, case, views))
@@ -248,14 +256,14 @@ class Runner:
     def _unadapted(self, cases: Sequence[Case], images: Tensor) -> Tensor:
         """The reference as the model would only compute its first view again."""
         has_first_view = self._is_reference and self.adapter.uses_reference and self._channels <= 2
-        if not (has_first_view and all(case.findings.is_whole for case in cases)):
+        if not (has_first_view and all(case.examination.is_whole for case in cases)):
             return self._source.forward(images)
         lungs = torch.stack([case.anatomy(both_views=False)[[VISIBLE]] for case in cases])
         return self.classes.with_mask_logit(torch.zeros_like(lungs).repeat(1, self._channels, 1, 1), lungs)
 
     @property
     def _wants_survey(self) -> bool:
-        return bool(self._own_witness and self._own_witness.stage.wants_survey)
+        return bool(self._separate_opinion and self._separate_opinion.stage.wants_survey)
 
     def _anatomy(self, cases: Sequence[Case]) -> Sequence[Tensor]:
         return _BothViews(cases) if self.adapter.uses_reference else []
@@ -271,7 +279,7 @@ class Runner:
         after = judged(judge := self.judge(threshold), case, made.logits)
         if torch.equal(made.logits, made.unadapted):
             return Segmentation(after, after)
-        alike = replace(case, findings=after.assessed.findings)  # Both are held against the same views.
+        alike = replace(case, examination=after.assessed.examination)  # Both are held against the same views.
         return Segmentation(after, judged(replace(judge, takes_all_views=True), alike, made.unadapted.nan_to_num(-1)))
 
     def _new(self, cases: Sequence[Case]) -> list[Case]:
@@ -284,8 +292,8 @@ class Runner:
     @contextmanager
     def _learning_from(self, cases: Sequence[Case]) -> Iterator[None]:
         try:
-            if self._own_witness and self._wants_survey:
-                self._own_witness.survey([it.image for it in cases], [it.anatomy(both_views=True) for it in cases])
+            if self._separate_opinion and self._wants_survey:
+                self._separate_opinion.survey([it.image for it in cases], [it.anatomy(both_views=True) for it in cases])
             yield
         except (RuntimeError, ValueError, MemoryError) as error:
             if is_out_of_memory(error):

@@ -16,7 +16,7 @@ from medtta.errors import MedttaError
 from medtta.evaluation.predictions import Predictions
 from medtta.evaluation.scoring import FAILURE_DICE, Score, Scored
 from medtta.evaluation.summaries import failure, interval_of
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.outlines import filled, mask_outline
 from medtta.io.radiograph import read_radiograph
 from medtta.io.text import now
@@ -94,7 +94,7 @@ def _case(score: Score, scored: Scored, predictions: Predictions) -> dict[str, A
             if stored := made.view.get("picture"):
                 grey = from_address(stored)
             else:
-                pixels = made.turn.apply(under_limits(read_radiograph, predictions.input / score.file, SIDE).pixels)
+                pixels = made.turn.apply(in_child_process(read_radiograph, predictions.input / score.file, SIDE).pixels)
                 grey = ImageOps.contain(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), (SIDE, SIDE))
             outlines = {
                 "mask": mask_outline(made.turn.apply(made.mask), SIDE),

@@ -100,7 +100,7 @@ def _independent(index: Index, cases: Sequence[Score], sizes: Mapping[str, int])
         files = in_proportion({it.file: it.scanner for it in single}, sizes)
         kept = [it for it in single if it.file in files]
     counts = {
-        "that their scanner's state was fitted on": len(cases) - len(fresh),
+        "that the model was adapted on": len(cases) - len(fresh),
         "of a patient who is already counted": len(fresh) - len(single),
         "of a scanner that the sample holds more than its share of": len(single) - len(kept),
     }

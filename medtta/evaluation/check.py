@@ -9,7 +9,7 @@ import yaml
 
 from medtta.anatomy.reference import Reference, load_reference
 from medtta.checking.films import Film, drawn_films, sampled_films
-from medtta.checking.plain_faults import right_names
+from medtta.checking.quick_check import right_names
 from medtta.checking.search import HAS_LUNGS, USUAL, Search, Tried, class_names
 from medtta.checking.sheet import contact_sheet
 from medtta.checking.trial import Trial
@@ -80,7 +80,7 @@ def check(
     }
     if loaded.classes.has_lungs and trial.lung_dice < HAS_LUNGS:
         notes.append(
-            "No setting gives good lungs on these films. That may be the change of scanner, which adapting mends. "
+            "No setting gives good lungs on these films. That may be the change of scanner, which adapting corrects. "
             "To be sure of the settings, check on films of the model's own hospital."
         )
     evaluation = None

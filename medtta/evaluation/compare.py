@@ -26,7 +26,7 @@ from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
 from medtta.pipeline.job import Job
 from medtta.pipeline.local import Threads, on_threads
-from medtta.pipeline.maker import Maker
+from medtta.pipeline.model_info import ModelInfo
 from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, survey_for_run
@@ -89,7 +89,7 @@ def compare(
         raise MedttaError(f"no radiograph of {input} has a label in {labels}")
     reference = load_reference(each[0].reference, trust_model)
 
-    maker, trials, problems = Maker.of(loaded, reference), defaultdict(list), list[LabelProblem]()
+    model_info, trials, problems = ModelInfo.of(loaded, reference), defaultdict(list), list[LabelProblem]()
     with (
         claim_folder(out, marker="comparison.json", kind="comparison"),
         closing(Decoders(each[0].worker_count)) as decoders,
@@ -115,7 +115,7 @@ def compare(
                 "device": device,
                 "progress": lambda count, total: progress(count, total * len(runs)),
             }
-            run = execute_run(survey, out / name, maker, settings, executor, **how)
+            run = execute_run(survey, out / name, model_info, settings, executor, **how)
             with open_index(run.path, to_change=True) as index:
                 scored = score_run(of_run(index, run.results), truths, ignores)
                 index.note(_compared_seconds=index.fact("_compared_seconds") or seconds.get(run.path, 0))

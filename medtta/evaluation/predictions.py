@@ -12,7 +12,7 @@ from medtta.anatomy.names import kind_of
 from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.imaging.labelmaps import as_labelmap
 from medtta.imaging.turns import Turn
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.inventory import Entry
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.reading import Subject, read_mask, read_numbers
@@ -92,7 +92,7 @@ def of_another_tool(folder: Path, images: Path, classes: Sequence[str], not_inpu
     def read(result: Result) -> Prediction | None:
         if not result.has_mask:
             return None
-        shape = under_limits(read_radiograph, survey.root / result.file, 64).shape
+        shape = in_child_process(read_radiograph, survey.root / result.file, 64).shape
         subject = Subject(shape, entries[result.file].grid, result.sop_uid)
         label, nothing = masks.label(result.file, subject), np.zeros(shape, bool)
         found = masks.read(result.file, subject, label) if kinds else {}

@@ -14,7 +14,7 @@ import numpy as np
 from medtta.errors import MedttaError
 from medtta.evaluation.promise import lowest_rate
 from medtta.evaluation.scoring import THREADS, Score
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.headers import patients
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.reading import read_mask, read_numbers
@@ -122,7 +122,7 @@ def _write_pictures(index: Index, root: Path, picked: Sequence[Result], ledger: 
 
     def picture(result: Result) -> bytes:
         try:
-            pixels = under_limits(
+            pixels = in_child_process(
                 read_radiograph, root / result.file, None, polarity.is_inverted(result.scanner)
             ).pixels
         except MedttaError as error:

@@ -18,7 +18,7 @@ def to_unit_square(shape: tuple[int, ...]) -> np.ndarray:
     return np.array([[2 / rows, 0, 1 / rows - 1], [0, 2 / columns, 1 / columns - 1], [0, 0, 1]])
 
 
-def put_back(logit: Tensor, placement: np.ndarray, shape: tuple[int, ...]) -> Tensor:
+def onto_picture(logit: Tensor, placement: np.ndarray, shape: tuple[int, ...]) -> Tensor:
     """An (N, 1, H, W) lung logit on the original's grid. What the model never saw is background."""
     if np.allclose(placement, np.eye(3), atol=1e-5):
         return logit
@@ -28,7 +28,7 @@ def put_back(logit: Tensor, placement: np.ndarray, shape: tuple[int, ...]) -> Te
     return placed.masked_fill(grid.abs().amax(-1)[:, None] > 1, OUTSIDE_LOGIT)
 
 
-def take_from(logits: Tensor, placement: np.ndarray, shape: tuple[int, ...]) -> Tensor:
-    """The reverse of `put_back`: logits that cover the original, on the preprocessed picture's grid of `shape`."""
-    taken = put_back(logits, np.linalg.inv(placement), shape)
+def onto_input(logits: Tensor, placement: np.ndarray, shape: tuple[int, ...]) -> Tensor:
+    """The reverse of `onto_picture`: logits that cover the original, on the preprocessed picture's grid of `shape`."""
+    taken = onto_picture(logits, np.linalg.inv(placement), shape)
     return taken if taken.shape[-2:] == shape else F.interpolate(taken, shape, mode="bilinear")

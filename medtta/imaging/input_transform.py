@@ -35,7 +35,7 @@ class Chest(NamedTuple):
     tilt: float = 0.0
 
 
-def transformed(images: Tensor, chests: Tensor, numbers: Tensor, levels_each: bool = True) -> tuple[Tensor, Tensor]:
+def transformed(images: Tensor, chests: Tensor, numbers: Tensor, normalises_each: bool = True) -> tuple[Tensor, Tensor]:
     """From (N, C, H, W) inputs, with a `Chest` and `NUMBERS` numbers for each. Zeros give a usual film.
 
     Args:
@@ -49,7 +49,7 @@ def transformed(images: Tensor, chests: Tensor, numbers: Tensor, levels_each: bo
     affines, unit = _affines(chests, frame), unit_range(images)
     framed = in_frame(unit, affines)
     in_chest = partial(_sampled, grid=_grid(_chest_in_frame(frame.detach()), (SAMPLED, SAMPLED)))
-    if levels_each:
+    if normalises_each:
         grey = _toned(
             _sharpened(_stretched(framed[:, :1], in_chest), detail, in_chest), curve + curve.new_tensor(RAMPS), 1
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from medtta.anatomy.names import side_of
-from medtta.imaging.sides import full_size_sides, shared_out
+from medtta.imaging.sides import assign_to_nearest, full_size_sides
 from medtta.imaging.turns import Turn
 
 
@@ -38,7 +38,7 @@ def with_other_lungs(
         # The model may have missed a whole lung, so its own sides won't do.
         nearest = [turn.undo(side) for side in full_size_sides(turn.apply(lungs))][:: 1 if rights[0] else -1]
     else:
-        nearest = shared_out(lungs, old)
+        nearest = assign_to_nearest(lungs, old)
     new = {index: (was & lungs) | (near & added) for index, was, near in zip(lung_names, old, nearest, strict=True)}
     return [
         new[index] if index in new else mask & ~added if index in beside else mask for index, mask in enumerate(masks)

@@ -50,10 +50,10 @@ def _middle_column(mask: np.ndarray) -> float:
 
 def full_size_sides(mask: np.ndarray) -> list[np.ndarray]:
     """As `split_sides`, but on a coarse copy, which is far quicker."""
-    return shared_out(mask, split_sides(mask[:: _step(mask), :: _step(mask)]))
+    return assign_to_nearest(mask, split_sides(mask[:: _step(mask), :: _step(mask)]))
 
 
-def shared_out(mask: np.ndarray, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+def assign_to_nearest(mask: np.ndarray, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Each pixel of a mask, given to the nearest of `parts`. They are of its size, or sampled as `_step` says."""
     step = _step(mask)
     coarse = [part[::step, ::step] if part.shape == mask.shape else part for part in parts]

@@ -60,7 +60,7 @@ class Decoders:
             threads.shutdown(cancel_futures=True)
 
 
-def under_limits[T](function: Callable[..., T], *arguments: Any) -> T:
+def in_child_process[T](function: Callable[..., T], *arguments: Any) -> T:
     """One decoding. Paths must be absolute, since a child's working folder stays as it was."""
     if isinstance(result := _call(function, *arguments), MedttaError):
         raise result

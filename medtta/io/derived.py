@@ -48,7 +48,7 @@ class Edition(NamedTuple):
     """What a correction takes the place of."""
 
 
-def stand_in(header: Dataset, seed: str) -> Dataset:
+def minimal_source(header: Dataset, seed: str) -> Dataset:
     """A source that highdicom takes, whatever the real one's class and values. `seed` makes up a missing UID."""
     source = Dataset()
     source.file_meta = FileMetaDataset()
@@ -65,8 +65,8 @@ def stand_in(header: Dataset, seed: str) -> Dataset:
     return source
 
 
-def take_identity(header: Dataset, made: Dataset) -> None:
-    """In place of the `stand_in`'s. Values stay as they are, valid or not, since a PACS holds them against its own."""
+def copy_patient_and_study(header: Dataset, made: Dataset) -> None:
+    """Values stay as they are, valid or not, since a PACS compares them with its own."""
     is_plain = all(str(it.value).isascii() for it in made.iterall() if it.VR in ("LO", "SH", "ST", "UT"))
     for element in made.iterall():
         if element.keyword == "ReferencedSOPClassUID":

@@ -17,11 +17,11 @@ from medtta.io.derived import (
     SIDES_IN_DOUBT,
     Edition,
     as_bytes,
+    copy_patient_and_study,
     filed_under,
+    minimal_source,
     reference,
-    stand_in,
     state_edition,
-    take_identity,
 )
 from medtta.io.dicom_header import read_dicom
 from medtta.io.labels.values import Segment
@@ -39,13 +39,13 @@ _SAYS = {
 def background(header: Dataset, upright: np.ndarray, mask: np.ndarray, doubts_sides: bool) -> bytes:
     """The picture in grey, under its source's identity. Each edition of the overlay is drawn on it."""
     mask_hash = hashlib.sha256(np.packbits(mask)).hexdigest()
-    made = stand_in(header, mask_hash)
+    made = minimal_source(header, mask_hash)
     made.SourceImageSequence = [
         reference(
             made.SOPClassUID, made.SOPInstanceUID, Code("121322", "DCM", "Source image for image processing operation")
         )
     ]
-    take_identity(header, made)
+    copy_patient_and_study(header, made)
     made.SOPInstanceUID = uid.generate_uid(entropy_srcs=[made.SOPInstanceUID, *filed_under(made), mask_hash, "overlay"])
     made.Modality, made.ConversionType, made.ImageType, made.InstanceNumber = "OT", "WSD", ["DERIVED", "SECONDARY"], 1
     made.Manufacturer, made.SoftwareVersions, made.Laterality = "medtta", __version__, ""

@@ -21,7 +21,7 @@ def open_picture(file: IO[bytes], formats: Sequence[str] = RADIOGRAPH_FORMATS) -
         raise Unreadable(f"the picture is past the limit of {MAX_PIXELS // 10**6} million pixels") from None
     check_shape(image.height, image.width)
     if image.format != "MPO" and getattr(image, "is_animated", False):  # A JPEG's further pictures are previews.
-        raise Unreadable("several frames is past the limit of one frame a file")
+        raise Unreadable("it has several frames, and the limit is one frame a file")
     return image
 
 

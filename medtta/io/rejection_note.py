@@ -4,12 +4,12 @@ import highdicom as hd
 from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
-from medtta.io.derived import stand_in, take_identity
+from medtta.io.derived import copy_patient_and_study, minimal_source
 
 
 def rejection_note(rejected: Dataset, is_of_wrong_patient: bool) -> Dataset:
     title = codes.DCM.RejectedForPatientSafetyReasons if is_of_wrong_patient else codes.DCM.RejectedForQualityReasons
-    source = stand_in(rejected, "")
+    source = minimal_source(rejected, "")
     note = hd.ko.KeyObjectSelectionDocument(
         evidence=[source],
         content=hd.ko.KeyObjectSelection(title, [source]),
@@ -19,5 +19,5 @@ def rejection_note(rejected: Dataset, is_of_wrong_patient: bool) -> Dataset:
         instance_number=1,
         manufacturer="medtta",
     )
-    take_identity(rejected, note)
+    copy_patient_and_study(rejected, note)
     return note

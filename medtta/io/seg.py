@@ -21,10 +21,10 @@ from medtta.io.derived import (
     Edition,
     Standing,
     as_bytes,
+    copy_patient_and_study,
     filed_under,
-    stand_in,
+    minimal_source,
     state_edition,
-    take_identity,
 )
 from medtta.io.dicom_header import is_mirrored, itk_grid, numbers, pixel_spacing, read_dicom, text
 from medtta.io.labels.seg import seg_segments
@@ -58,7 +58,7 @@ def new_seg(
         classes = [("Right lung", True, right), ("Left lung", True, left)]
 
     # highdicom's checks on full-size frames take as long as the rest of a run, so it is given small, empty ones.
-    source = stand_in(header, hashlib.sha256(np.packbits(lungs)).hexdigest())
+    source = minimal_source(header, hashlib.sha256(np.packbits(lungs)).hexdigest())
     _copy_lossy_compression(header, source)
     seg = hd.seg.Segmentation(
         source_images=[source],
@@ -79,7 +79,7 @@ def new_seg(
     )
     seg._db_con.close()  # Its index of frames. Left to the garbage collector, these scatter over the heap and pin it.
     seg.PatientOrientation = _orientation(header, turn)
-    take_identity(header, seg)
+    copy_patient_and_study(header, seg)
     _give_a_plane(seg, header)
     _set_frames(seg, [mask for *_, mask in classes])
     return _finished(seg, Edition(standing))

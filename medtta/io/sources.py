@@ -60,7 +60,7 @@ def list_archive(path: Path) -> Iterator[tuple[str, FileProblem | None]]:
     tidied = Counter(map(_tidy, counts.elements()))
     for name, count in tidied.items():
         if ".." in name.split("/") or not name:
-            yield name, Unreadable("its name in the archive leads out of it")
+            yield name, Unreadable("its name in the archive points outside the archive")
         else:
             yield name, Unreadable(f"its archive has {count} files of this name") if count > 1 else None
 

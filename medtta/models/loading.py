@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from medtta.errors import MedttaError, one_line
 from medtta.imaging.dice import dice
-from medtta.imaging.geometry import take_from
+from medtta.imaging.geometry import onto_input
 from medtta.imaging.phantoms import chest
 from medtta.models.bundle import Bundle, describe_channels, read_bundle
 from medtta.models.channels import Trial, output_classes
@@ -178,7 +178,7 @@ def _phantoms(steps: Preprocessing) -> Trial:
     size = inputs[0].shape[-2:]
     drawn = torch.from_numpy(lungs).float()[None, None] - 0.5
     batch = torch.cat([F.interpolate(image[None], size) for image in inputs])
-    return Trial(batch, torch.cat([take_from(drawn, placement, size)[:, 0] > 0 for placement in placements]))
+    return Trial(batch, torch.cat([onto_input(drawn, placement, size)[:, 0] > 0 for placement in placements]))
 
 
 @torch.no_grad()

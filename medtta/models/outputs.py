@@ -15,7 +15,7 @@ from medtta.models.structures import LUNGS, Structure, named
 _SIDE_OUTPUT = re.compile("aux|deep|side|feat|embed|hidden|attention|attn|edge|boundar|recon")
 
 
-def plain(tensor: Tensor) -> Tensor:
+def plain_tensor(tensor: Tensor) -> Tensor:
     """Drop MONAI's metadata, which slows every operation."""
     return tensor.as_subclass(Tensor)
 
@@ -23,7 +23,7 @@ def plain(tensor: Tensor) -> Tensor:
 def main_output(output: Any, size: tuple[int, ...] | None = None, name: str | None = None) -> Tensor:
     """One float32 tensor, of `size` if given. Of several outputs, the one of this `name`, or else the likeliest."""
     maps = output_maps(output)
-    logits = plain(maps[likeliest_outputs(maps)[0] if name is None else name]).float().contiguous()
+    logits = plain_tensor(maps[likeliest_outputs(maps)[0] if name is None else name]).float().contiguous()
     return logits if size is None or logits.shape[-2:] == size else F.interpolate(logits, size, mode="bilinear")
 
 

@@ -15,7 +15,7 @@ from medtta.errors import MedttaError
 from medtta.imaging.geometry import to_unit_square
 from medtta.imaging.turns import TURNS, Turn, nearest_turn
 from medtta.io.grid import Spacing
-from medtta.models.outputs import plain
+from medtta.models.outputs import plain_tensor
 from medtta.models.readers import conventions_of
 from medtta.transforms.load import LoadRadiograph, LoadRadiographd, loader_affine
 from medtta.transforms.nnunet import ResampleToPland
@@ -74,7 +74,7 @@ class Preprocessing:
         affine = loader_affine(self.affine, self.loaded.transpose, spacing)
         image, placement = MetaTensor(loaded.repeat(self.channels, 1, 1), affine=affine), self.loaded.placement
         for index, step in enumerate(self.steps):
-            affine, before = image.affine.numpy().copy(), plain(image).clone() if probing else image
+            affine, before = image.affine.numpy().copy(), plain_tensor(image).clone() if probing else image
             image = step({self.key: image})[self.key] if isinstance(step, transforms.MapTransform) else step(image)
             image = image if isinstance(image, MetaTensor) else MetaTensor(torch.as_tensor(image))
             if image.ndim != 3:
@@ -85,10 +85,10 @@ class Preprocessing:
                     placement @ to_unit_square(before.shape) @ moved @ np.linalg.inv(to_unit_square(image.shape))
                 )
             elif probing and not _only_changes_values(step):
-                self.untracked[index] = _observed_turn(before, plain(image), step)
+                self.untracked[index] = _observed_turn(before, plain_tensor(image), step)
             if index in self.untracked:
                 placement = placement @ self.untracked[index].placement
-        return self.turn.undo(plain(image).float()).contiguous(), placement @ np.linalg.inv(self.turn.placement)
+        return self.turn.undo(plain_tensor(image).float()).contiguous(), placement @ np.linalg.inv(self.turn.placement)
 
     def with_value_range(self, value_range: tuple[float, float]) -> Preprocessing:
         other = copy.copy(self)

@@ -104,6 +104,6 @@ def limits_of(network: nn.Module) -> str:
     can_train = next(network.parameters(), None) is not None
     auto = "fine-tunes it with the source's statistics" if can_train else "can't fine-tune it, and does as input does"
     return (
-        f"This {kind} model hides its layers, so adabn, tent, sar and itta have no hold on it, and auto {auto}. "
+        f"This {kind} model hides its layers, so adabn, tent, sar and itta can't adapt it, and auto {auto}. "
         "As a bundle or a state dict it would gain more."
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from medtta.io.decoders import Decoders, Request
 from medtta.pipeline.job import Job
-from medtta.pipeline.maker import Maker, stamp_of
+from medtta.pipeline.model_info import ModelInfo, stamp_of
 from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, Survey, survey_for_run
@@ -20,7 +20,7 @@ from medtta.store.state_folder import StateFolder
 if TYPE_CHECKING:
     from medtta.models.loading import ModelSource
     from medtta.models.preprocessing import Step
-    from medtta.pipeline.lines import Executor
+    from medtta.pipeline.scheduling import Executor
 
 USUAL_MIN_SIDE = 384
 """What a model of 256 px asks for. For any other, the early decoding goes unused."""
@@ -74,12 +74,12 @@ def adapt(
             decoders.start_on(_first_files(survey, settings))
 
         @cache
-        def loaded() -> tuple[Maker, Callable[[Job], AbstractContextManager[Executor]]]:
+        def loaded() -> tuple[ModelInfo, Callable[[Job], AbstractContextManager[Executor]]]:
             """PyTorch and MONAI take seconds to load, and decoding goes on meanwhile."""
             from medtta.adaptation.methods import method_class
             from medtta.anatomy.reference import load_reference
             from medtta.checking.films import sampled_films
-            from medtta.checking.plain_faults import stop_at_plain_faults
+            from medtta.checking.quick_check import quick_check
             from medtta.devices import choose_device, threads_per_operation
             from medtta.models.loading import SHIPPED, load_model
             from medtta.pipeline import cluster
@@ -96,7 +96,7 @@ def adapt(
             )
             own, reference = load(), load_reference(settings.reference, trust_model)
             films = partial(sampled_films, survey.root, survey.entries, settings, reference, CHECKED_FILMS)
-            stop_at_plain_faults(own, settings.model, reference, films)
+            quick_check(own, settings.model, reference, films)
             client = stack.enter_context(cluster.connected(scheduler)) if scheduler else None
             decoders.stop_working_ahead()
 
@@ -105,12 +105,12 @@ def adapt(
                     return cluster.on_cluster(client, job, load, own.hash, trust_model)
                 return on_threads(Worker(job, own, reference, decoding(job, own, decoders)))
 
-            return Maker.of(own, reference, stamp), executor
+            return ModelInfo.of(own, reference, stamp), executor
 
         is_unchanged = survey.headers and survey.headers.are_all_known
-        maker = (Maker.remembered(out, stamp) if is_unchanged else None) or loaded()[0]
+        model_info = (ModelInfo.remembered(out, stamp) if is_unchanged else None) or loaded()[0]
         how: dict[str, Any] = {"saved": saved, "device": device, "progress": progress}
-        return execute_run(survey, out, maker, settings, lambda job: loaded()[1](job), **how)
+        return execute_run(survey, out, model_info, settings, lambda job: loaded()[1](job), **how)
 
 
 def _first_files(survey: Survey, settings: Settings) -> Iterator[Request]:

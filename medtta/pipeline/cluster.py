@@ -18,15 +18,15 @@ from medtta.io.decoders import Decoders
 from medtta.io.inventory import quiet_pydicom
 from medtta.models.loading import Model
 from medtta.pipeline.job import Job
-from medtta.pipeline.lines import Event
-from medtta.pipeline.recording import Done
-from medtta.pipeline.tasks import Line, Task
+from medtta.pipeline.recording import TaskOutput
+from medtta.pipeline.scheduling import Event
+from medtta.pipeline.tasks import Rounds, Task
 from medtta.pipeline.worker import Worker, decoding
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 120
 POLL_SECONDS = 1
-_GO_ON = "the same command goes on from here"
+_GO_ON = "run the same command again to resume"
 
 _workers: dict[str, tuple[Worker, ExitStack]] = {}
 _starting = threading.Lock()
@@ -69,16 +69,16 @@ class Cluster:
 
     def __init__(self, client: Any, remote: Any) -> None:
         self.client, self.remote = client, remote
-        self.finished, self.lines = queue.SimpleQueue[Any](), dict[Any, Line]()
+        self.finished, self.plans = queue.SimpleQueue[Any](), dict[Any, Rounds]()
 
-    def submit(self, task: Task, line: Line) -> None:
+    def submit(self, task: Task, rounds: Rounds) -> None:
         future = self.client.submit(_run, task, self.remote, key=f"medtta-{uuid.uuid4().hex}")
-        self.lines[future] = line
+        self.plans[future] = rounds
         future.add_done_callback(self.finished.put)
 
     def wait(self) -> list[Event]:
         future = _next_finished(self.finished, self.client)
-        return [*future.result(), self.lines.pop(future)]
+        return [*future.result(), self.plans.pop(future)]
 
 
 @contextmanager
@@ -117,7 +117,7 @@ def _next_finished(finished: queue.SimpleQueue, client: Any) -> Any:
     raise MedttaError(f"the cluster has had no worker for {WORKER_WAIT_SECONDS} s; {_GO_ON}")
 
 
-def _run(task: Task, remote: Remote) -> list[Done]:
+def _run(task: Task, remote: Remote) -> list[TaskOutput]:
     with threads_per_operation(1):
         with _starting:
             if remote.name not in _workers:

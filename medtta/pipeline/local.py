@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 from medtta.adaptation.methods import method_class
 from medtta.devices import threads_per_operation
-from medtta.pipeline.lines import Event
-from medtta.pipeline.recording import Done
-from medtta.pipeline.tasks import Line, Task
+from medtta.pipeline.recording import TaskOutput
+from medtta.pipeline.scheduling import Event
+from medtta.pipeline.tasks import Rounds, Task
 from medtta.pipeline.worker import Worker
 
 GATHER_SECONDS = 0.25
@@ -22,23 +22,23 @@ class Threads:
     def __init__(self, worker: Worker, pool: ThreadPoolExecutor) -> None:
         self.worker, self.pool, self.events = worker, pool, queue.SimpleQueue[Event]()
 
-    def submit(self, task: Task, line: Line) -> None:
-        self.pool.submit(self._run, task, line)
+    def submit(self, task: Task, rounds: Rounds) -> None:
+        self.pool.submit(self._run, task, rounds)
 
     def wait(self) -> list[Event]:
         """Results are gathered for a moment, since each recording waits for the disk. A task's end is told at once."""
         events, end = [self.events.get()], time.monotonic() + GATHER_SECONDS
         with suppress(queue.Empty):
-            while isinstance(events[-1], Done):
+            while isinstance(events[-1], TaskOutput):
                 events.append(self.events.get(timeout=max(end - time.monotonic(), 0)))
         return events
 
-    def _run(self, task: Task, line: Line) -> None:
+    def _run(self, task: Task, rounds: Rounds) -> None:
         try:
             with threads_per_operation(1):
                 for done in task(self.worker):
                     self.events.put(done)
-            self.events.put(line)
+            self.events.put(rounds)
         except BaseException as error:
             self.events.put(error)
 

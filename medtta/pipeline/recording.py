@@ -19,7 +19,7 @@ class Learned:
 
 
 @dataclass(frozen=True)
-class Done:
+class TaskOutput:
     """What a task hands back. The two are recorded as one, so a kill never parts a state from its results."""
 
     record: Record | None = None
@@ -27,7 +27,7 @@ class Done:
 
 
 @contextmanager
-def recording(index: Index, done: Sequence[Done]) -> Iterator[None]:
+def recording(index: Index, done: Sequence[TaskOutput]) -> Iterator[None]:
     """In one transaction with whatever the caller adds. Only the process that has claimed the run does this."""
     with index.lock:
         outdated = set[str]()

@@ -15,7 +15,7 @@ from medtta.errors import MedttaError
 from medtta.io.inventory import quiet_pydicom
 from medtta.io.text import now
 from medtta.pipeline.job import Job
-from medtta.pipeline.maker import Maker
+from medtta.pipeline.model_info import ModelInfo
 from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Survey
 from medtta.pipeline.summary import write_summary
@@ -27,20 +27,20 @@ from medtta.store.evaluation_files import set_outdated_evaluation_aside
 from medtta.store.folders import claim_folder
 from medtta.store.index import Index
 from medtta.store.opening import MARKER, begin, collect_garbage, open_to_run
+from medtta.store.reconciliation import Reconciliation
 from medtta.store.results import Result, Run
 from medtta.store.scanner_states import load_state
 from medtta.store.state_folder import StateFolder
-from medtta.store.stock import Stock
 from medtta.store.views import sync_views, touched_files
 
 if TYPE_CHECKING:
-    from medtta.pipeline.lines import Executor
+    from medtta.pipeline.scheduling import Executor
 
 
 def execute_run(
     survey: Survey,
     out: Path,
-    maker: Maker,
+    model_info: ModelInfo,
     settings: Settings,
     executor: Callable[[Job], AbstractContextManager[Executor]],
     *,
@@ -50,21 +50,21 @@ def execute_run(
 ) -> Run:
     """Start, finish or update the run in `out`. The `executor` runs its tasks, here or on a cluster."""
     radiographs, scanners = [entry for entry in survey.entries if not entry.problem], survey.grouping.identified_by
-    notes, remembered = survey.grouping.notes + maker.notes, saved if settings.episode == "never" else None
+    notes, remembered = survey.grouping.notes + model_info.notes, saved if settings.episode == "never" else None
     if saved and not remembered:
         notes.append(f"With episode {settings.episode}, no scanner's state is loaded or saved.")
     try:
         with ExitStack() as held, quiet_pydicom():
-            index = open_folders(held, out, maker, settings, saved)
+            index = open_folders(held, out, model_info, settings, saved)
             if index.fact("served"):
                 raise MedttaError(f"{out} is the run folder of `medtta serve`; choose a new --out")
             started = time.perf_counter()
             with index.lock:
-                (stock := Stock(index, survey.root, survey.entries)).check_input()
-                notes += start(index, survey.root, maker, settings, saved)
+                (reconciliation := Reconciliation(index, survey.root, survey.entries)).check_input()
+                notes += start(index, survey.root, model_info, settings, saved)
                 if sync_views(index, touched_files(index)):  # That may have found a mask to be lost.
-                    stock = Stock(index, survey.root, survey.entries)
-                todo = {entry.file for entry in stock.take()}
+                    reconciliation = Reconciliation(index, survey.root, survey.entries)
+                todo = {entry.file for entry in reconciliation.apply()}
                 sync_views(index)
             if survey.headers:
                 survey.headers.keep(index)
@@ -75,20 +75,20 @@ def execute_run(
             batch = datetime.fromisoformat(index.fact("started")).timestamp()
             job = Job(survey.root, out, settings, strictest_threshold(settings, saved), device, batch)
             if todo:
-                from medtta.pipeline.lines import run_lines  # These import PyTorch.
+                from medtta.pipeline.scheduling import run_plans  # These import PyTorch.
                 from medtta.pipeline.tasks import plan
 
                 with executor(job) as running:
-                    lines = plan(index, radiographs, todo, stock.repeats, settings)
-                    run_lines(index, lines, running, lambda count: progress(count, len(radiographs)))
+                    plans = plan(index, radiographs, todo, reconciliation.repeats, settings)
+                    run_plans(index, plans, running, lambda count: progress(count, len(radiographs)))
 
             held.enter_context(index.lock)
             thresholds, lapses = thresholds_by_scanner(index, scanners, settings, saved)
-            _apply_rules(index, thresholds, maker.needed(settings), todo)
+            _apply_rules(index, thresholds, model_info.needed(settings), todo)
             collect_garbage(index)
             results = index.results()
             notes += lapses + _moves(index) + set_outdated_evaluation_aside(index, results)
-            notes += _judged_by_lungs_alone(results) if any(not it.is_lung for it in maker.structures) else []
+            notes += _judged_by_lungs_alone(results) if any(not it.is_lung for it in model_info.structures) else []
             seconds = {"reading_headers": survey.seconds, "adapting": time.perf_counter() - started}
             facts: dict[str, Any] = {
                 "threshold": max(thresholds.values(), default=job.threshold),
@@ -102,25 +102,27 @@ def execute_run(
         raise MedttaError(f"the run stopped: {error}; once that is put right, the same command finishes it") from error
 
 
-def open_folders(held: ExitStack, out: Path, maker: Maker, settings: Settings, saved: StateFolder | None) -> Index:
+def open_folders(
+    held: ExitStack, out: Path, model_info: ModelInfo, settings: Settings, saved: StateFolder | None
+) -> Index:
     """Lock both folders, and refuse either if it was made differently."""
-    maker.needed(settings)
+    model_info.needed(settings)
     if saved:
         held.enter_context(saved.claimed())
-        saved.check(maker.model, settings.method)
+        saved.check(model_info.model, settings.method)
     held.enter_context(claim_folder(out, marker=MARKER, kind="run"))
     return held.enter_context(
-        open_to_run(out, maker.model, saved.path if saved else None, settings.affecting_results())
+        open_to_run(out, model_info.model, saved.path if saved else None, settings.affecting_results())
     )
 
 
 def start(
-    index: Index, root: Path, maker: Maker, settings: Settings, saved: StateFolder | None, **more: Any
+    index: Index, root: Path, model_info: ModelInfo, settings: Settings, saved: StateFolder | None, **more: Any
 ) -> list[str]:
     """Note what makes the run. Returns notes."""
     facts = {"input": str(root), "state": str(saved.path) if saved else None, "settings": settings.affecting_results()}
-    notes = begin(index, maker.model, maker.judge, facts | maker.facts() | more)
-    return notes + (saved.bind(maker.model, settings.method) if saved else [])
+    notes = begin(index, model_info.model, model_info.judge, facts | model_info.facts() | more)
+    return notes + (saved.bind(model_info.model, settings.method) if saved else [])
 
 
 def _apply_rules(index: Index, thresholds: Mapping[str, float], needed: Sequence[str], new: set[str]) -> None:

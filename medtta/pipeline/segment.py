@@ -14,13 +14,13 @@ from medtta.anatomy.reference import load_reference
 from medtta.engine.masks import Masks
 from medtta.engine.runner import Snapshot
 from medtta.errors import MedttaError
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.inventory import Entry, entry_of_dataset, quiet_pydicom, read_entry
 from medtta.io.radiograph import Radiograph, radiograph_of_array, radiograph_of_dataset, read_radiograph
 from medtta.io.scanners import UNKNOWN, assign_scanners, tags_to_read
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
-from medtta.pipeline.maker import stamp_of
+from medtta.pipeline.model_info import stamp_of
 from medtta.pipeline.scan import Config
 from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import in_english, main_code
@@ -120,7 +120,7 @@ def segment(
         made.after.verdict,
     )
     result = result_for(entry, "accepted", classes=class_results(made) if masks.structures else {})
-    has_both_walls = made.after.assessed.findings.completeness.has_both_walls
+    has_both_walls = made.after.assessed.examination.completeness.has_both_walls
     record = Record(result, "", trusts=made.after.trusts, measured=masks.measured(), has_both_walls=has_both_walls)
     return Segmented(
         masks.mask,
@@ -177,7 +177,7 @@ def _read(
         raise MedttaError(f"{saved.path} has no scanner {scanner!r}; `medtta state list` shows their names")
     how = segmenter.model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
     if isinstance(source, str | Path):
-        return entry, under_limits(read_radiograph, root / entry.file, *how)
+        return entry, in_child_process(read_radiograph, root / entry.file, *how)
     if isinstance(source, Dataset):
-        return entry, under_limits(radiograph_of_dataset, source, *how)
+        return entry, in_child_process(radiograph_of_dataset, source, *how)
     return entry, radiograph_of_array(source, *how)

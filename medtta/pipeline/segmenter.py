@@ -47,7 +47,7 @@ class Segmenter:
             )
         except Exception as error:  # Whatever the model's own transforms raise.
             raise Unreadable(because("preprocessing_failed", why=one_line(error))) from error
-        if entry.other_view and case.findings.view.refusal(header_disagrees=True):
+        if entry.other_view and case.examination.view.refusal(header_disagrees=True):
             raise NotRadiograph(because("other_view", view=entry.other_view))
         return case
 

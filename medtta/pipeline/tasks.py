@@ -12,7 +12,7 @@ from medtta.devices import threads_per_operation
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
-from medtta.pipeline.recording import Done, Learned
+from medtta.pipeline.recording import Learned, TaskOutput
 from medtta.pipeline.worker import Opened, Read, Worker
 from medtta.settings import Settings
 from medtta.store.index import Index
@@ -26,8 +26,8 @@ LARGE_MODEL, LARGE_MODEL_THREADS = 10**7, 4
 """With so many weights, a fit takes minutes, and its convolutions are large enough to share among threads."""
 
 
-Task = Callable[[Worker], Iterator[Done]]
-Line = Iterator[list[Task]]
+Task = Callable[[Worker], Iterator[TaskOutput]]
+Rounds = Iterator[list[Task]]
 """One scanner's tasks, in rounds. Each round is asked for once the one before is recorded."""
 
 
@@ -37,7 +37,7 @@ def plan(
     todo: Collection[str],
     repeats: Collection[tuple[str, str]],
     settings: Settings,
-) -> Iterator[Line]:
+) -> Iterator[Rounds]:
     """Largest scanner first. Files go in an order that follows from their pixels, not their names."""
     scanners: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.key, entry.file)):
@@ -53,7 +53,7 @@ def plan(
             yield _fit_then_apply(index, left, digest("".join(entry.key for entry in files)))
 
 
-def _fit_then_apply(index: Index, todo: list[Entry], sample: str) -> Line:
+def _fit_then_apply(index: Index, todo: list[Entry], sample: str) -> Rounds:
     """`sample` stands for all of the scanner's files, so that a resumed run doesn't fit a second time."""
     if (scanner := _scanner(index, todo)).sample != sample:
         yield [partial(fit_scanner, scanner.tensors, sample, todo[:CANDIDATES])]
@@ -62,12 +62,12 @@ def _fit_then_apply(index: Index, todo: list[Entry], sample: str) -> Line:
     yield [partial(apply_chunk, tensors, chunk) for chunk in batched(left, CHUNK, strict=False)]
 
 
-def _stream(index: Index, todo: list[Entry], repeats: set[str]) -> Line:
+def _stream(index: Index, todo: list[Entry], repeats: set[str]) -> Rounds:
     for chunk in batched(todo, STREAM_CHUNK, strict=False):
         yield [partial(run_stream, _scanner(index, todo).tensors, chunk, repeats & {entry.key for entry in chunk})]
 
 
-def _episodes(files: list[Entry], todo: Collection[str], settings: Settings) -> Line:
+def _episodes(files: list[Entry], todo: Collection[str], settings: Settings) -> Rounds:
     episodes: dict[Hashable, list[Entry]] = defaultdict(list)
     for entry in files:
         episodes[episode_of(settings.episode, entry.study_uid)].append(entry)
@@ -81,7 +81,7 @@ def _scanner(index: Index, entries: Sequence[Entry]) -> Scanner:
     return scanner
 
 
-def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], worker: Worker) -> Iterator[Done]:
+def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], worker: Worker) -> Iterator[TaskOutput]:
     """Fit on a sample of the new files, then finish the first that were decoded for it. Memory allows no more."""
     runner, sample, opened, tried = worker.load(tensors), Sample(), list[Read](), 0
     while runner.wants_sample and sample.lacking and tried < len(candidates):
@@ -94,30 +94,32 @@ def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], w
     is_large = sum(it.numel() for it in worker.model.network.parameters()) > LARGE_MODEL
     with threads_per_operation(LARGE_MODEL_THREADS if is_large else 1):
         runner.fit(sample.cases)
-    yield Done(learned=replace(_learned(worker, candidates[0].scanner), sample=sample_digest))
-    yield from map(Done, worker.finish(opened))
+    yield TaskOutput(learned=replace(_learned(worker, candidates[0].scanner), sample=sample_digest))
+    yield from map(TaskOutput, worker.finish(opened))
 
 
-def apply_chunk(tensors: str, entries: Sequence[Entry], worker: Worker) -> Iterator[Done]:
+def apply_chunk(tensors: str, entries: Sequence[Entry], worker: Worker) -> Iterator[TaskOutput]:
     worker.load(tensors)
-    yield from map(Done, worker.finish(worker.read(entries)))
+    yield from map(TaskOutput, worker.finish(worker.read(entries)))
 
 
-def run_stream(tensors: str, entries: Sequence[Entry], repeats: Collection[str], worker: Worker) -> Iterator[Done]:
+def run_stream(
+    tensors: str, entries: Sequence[Entry], repeats: Collection[str], worker: Worker
+) -> Iterator[TaskOutput]:
     """`repeats` are the keys of pictures that were learned from too long ago for the state to know them."""
     worker.load(tensors)
     for entry, item in zip(entries, worker.read(entries), strict=True):
         yield learn_and_finish(worker, item, may_learn=entry.key not in repeats)
 
 
-def learn_and_finish(worker: Worker, item: Read, may_learn: bool = True) -> Done:
+def learn_and_finish(worker: Worker, item: Read, may_learn: bool = True) -> TaskOutput:
     """One picture as it arrives, with its scanner's state loaded."""
     has_learned = isinstance(item, Opened) and may_learn and worker.runner.learn([item.case])
     (record,) = worker.finish([item])
-    return Done(record, _learned(worker, record.result.scanner) if has_learned else None)
+    return TaskOutput(record, _learned(worker, record.result.scanner) if has_learned else None)
 
 
-def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worker) -> Iterator[Done]:
+def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worker) -> Iterator[TaskOutput]:
     """From the source model, through one image or one study. Its finished files are learned from again."""
     runner, items = worker.load(""), list(worker.read(episode))
     if runner.wants_sample:
@@ -129,7 +131,7 @@ def run_episode(episode: Sequence[Entry], wanted: Collection[str], worker: Worke
             outcome.adapted, f"Reset for each {worker.job.settings.episode}. In one of them: {outcome.account}"
         )
         for record in worker.finish([item] if entry.file in wanted else []):
-            yield Done(record, Learned(entry.scanner, told))
+            yield TaskOutput(record, Learned(entry.scanner, told))
 
 
 def _learned(worker: Worker, scanner: str) -> Learned:

@@ -118,7 +118,7 @@ class Worker(Segmenter):
             Rule(job.threshold, self.runner.needed),
             entry.acquired,
             masks.measured(),
-            after.assessed.findings.completeness.has_both_walls,
+            after.assessed.examination.completeness.has_both_walls,
             job.settings.episode in ("never", "run") and self.runner.was_fitted_on(case),
         )
 

@@ -17,8 +17,8 @@ from medtta.engine.case import Case
 from medtta.engine.judge import Judge, layers_of
 from medtta.imaging.entropy import UNCERTAIN_LOGIT
 from medtta.imaging.turns import Turn
-from medtta.models.outputs import are_probabilities, as_logits, plain
-from medtta.plugin.noted import NOTED, Noted
+from medtta.models.outputs import are_probabilities, as_logits, plain_tensor
+from medtta.plugin.context import METADATA_KEY, PredictionContext
 from medtta.reasons import in_english, main_code
 from medtta.settings import Settings
 from medtta.transforms.metadata import each_image
@@ -58,22 +58,24 @@ class Abstain(Transform):
         self.sigmoid, self.lung_channels = sigmoid, tuple(lung_channels)
 
     def __call__(self, prediction: Tensor, image: Tensor) -> dict[str, Any]:
-        output = plain(prediction).detach().float()[None]
+        output = plain_tensor(prediction).detach().float()[None]
         if output.ndim != 4 or (((output == 0) | (output == 1)).all() and output.any()):
             raise ValueError(
                 f"expected one picture's logits or probabilities, not masks or a batch: {tuple(prediction.shape)}"
             )
-        noted = Noted.on(prediction)
-        classes = noted.classes_or(self.sigmoid, self.lung_channels, output.shape[1])
+        context = PredictionContext.on(prediction)
+        classes = context.classes_or(self.sigmoid, self.lung_channels, output.shape[1])
         (columns_first,) = each_image(image, "columns_first", False, batched=False)
         (columns_first,) = each_image(prediction, "columns_first", columns_first, batched=False)
         turn = Turn(columns_first if self.columns_first is None else self.columns_first)
         logits = turn.undo(as_logits(output) if are_probabilities(output) else output).nan_to_num().cpu()
 
-        case = Case.of_input(turn.undo(plain(image)).detach().float().cpu(), self._reference(noted, image.device))
+        case = Case.of_input(
+            turn.undo(plain_tensor(image)).detach().float().cpu(), self._reference(context, image.device)
+        )
         own = layers_of(classes, case := replace(case, image=logits[0]), logits)  # The two may differ in size.
-        rule = Rule(self.threshold or noted.rule.threshold, classes.needed(self.needed) or noted.rule.needed)
-        judged = Judge(classes, rule, noted.takes_all_views)(case, own, noted.instability)
+        rule = Rule(self.threshold or context.rule.threshold, classes.needed(self.needed) or context.rule.needed)
+        judged = Judge(classes, rule, context.takes_all_views)(case, own, context.instability)
         verdict, shown = judged.verdict, [0, *(at for at, it in enumerate(classes.structures, 1) if not it.is_lung)]
         return {
             "accepted": verdict.accepted,
@@ -87,9 +89,9 @@ class Abstain(Transform):
             "class_reasons": {name: in_english(it) for name, it in verdict.by_class.items()},
         }
 
-    def _reference(self, noted: Noted, device: torch.device) -> Reference:
-        if (key := (source := self.reference or noted.reference, device, noted.may_mix)) not in self._loaded:
-            self._loaded = {key: load_reference(Path(source) if source else None).on(device, noted.may_mix)}
+    def _reference(self, context: PredictionContext, device: torch.device) -> Reference:
+        if (key := (source := self.reference or context.reference, device, context.may_mix)) not in self._loaded:
+            self._loaded = {key: load_reference(Path(source) if source else None).on(device, context.may_mix)}
         return self._loaded[key]
 
 
@@ -106,6 +108,10 @@ class Abstaind(MapTransform):
         result = dict(data)
         for key in self.key_iterator(data):
             result |= {f"{key}_{name}": value for name, value in self.abstain(data[key], data[self.image_key]).items()}
-            if isinstance(image := data[self.image_key], MetaTensor) and (classes := Noted.on(data[key]).classes):
-                image.meta[NOTED] = Noted(classes).as_text()  # For Invertd, where the inferer saw only a copy
+            if isinstance(image := data[self.image_key], MetaTensor) and (
+                classes := PredictionContext.on(data[key]).classes
+            ):
+                image.meta[METADATA_KEY] = PredictionContext(
+                    classes
+                ).as_text()  # For Invertd, where the inferer saw only a copy
         return result

@@ -25,9 +25,9 @@ from medtta.imaging.turns import Turn
 from medtta.io.scanners import UNKNOWN
 from medtta.models.frozen import private_copy
 from medtta.models.identity import weights_hash
-from medtta.models.outputs import plain
+from medtta.models.outputs import plain_tensor
 from medtta.models.upright import Upright
-from medtta.plugin.noted import NOTED, Noted
+from medtta.plugin.context import METADATA_KEY, PredictionContext
 from medtta.settings import Settings
 from medtta.store.calibration import strictest_threshold
 from medtta.store.state_file import ScannerState, read_description, read_tensors
@@ -108,17 +108,17 @@ class AdaptiveInferer(Inferer):
             with self._serving(names[members[0]], episode) as runner:
                 runner.learn(batch)
                 for index, made in zip(members, runner.predict(batch), strict=True):
-                    predicted[index], notes[index] = made.logits, self._noted(cases[index], made).as_text()
+                    predicted[index], notes[index] = made.logits, self._context(cases[index], made).as_text()
 
         output = MetaTensor(turn.apply(torch.cat(predicted)).contiguous())
         if isinstance(inputs, MetaTensor):
             # Invertd gives a prediction its input's metadata in place of its own.
-            inputs.meta[NOTED] = [Noted(self._runner.classes).as_text()] * len(inputs)
+            inputs.meta[METADATA_KEY] = [PredictionContext(self._runner.classes).as_text()] * len(inputs)
             output.copy_meta_from(inputs)
         else:
             output.affine, output.is_batch = output.affine.repeat(len(inputs), 1, 1), True
             output.applied_operations = [[] for _ in inputs]
-        output.meta |= {"scanner": names, NOTED: notes, "columns_first": [turn.transpose] * len(inputs)}
+        output.meta |= {"scanner": names, METADATA_KEY: notes, "columns_first": [turn.transpose] * len(inputs)}
         return output
 
     def fit(self, batches: Iterable[Tensor], network: nn.Module, scanners: Iterable[Sequence[str]] = ()) -> None:
@@ -142,7 +142,7 @@ class AdaptiveInferer(Inferer):
             with self._serving(name) as runner:
                 runner.fit(sample.cases)
                 if not runner.adapter.online:  # As in a folder run, the rest of these pictures changes nothing.
-                    runner.pass_over(offered[name.casefold()])
+                    runner.never_learn_from(offered[name.casefold()])
 
     def outcomes(self) -> dict[str, Outcome]:
         """What was done for each scanner, by its name in lower case."""
@@ -177,11 +177,13 @@ class AdaptiveInferer(Inferer):
                 self._folder.save(scanner.name, content, is_folder=is_folder)
                 scanner.revision = self._folder.revision(scanner.name)
 
-    def _noted(self, case: Case, made: Prediction) -> Noted:
+    def _context(self, case: Case, made: Prediction) -> PredictionContext:
         runner, own = self._runner, self.settings.reference
         instability = runner.instabilities(layers_of(runner.classes, case, made.logits), made.views)
         judge, reference = runner.judge(self._threshold), str(own.absolute()) if own else None
-        return Noted(judge.classes, judge.rule, judge.takes_all_views, instability, reference, self.settings.may_mix)
+        return PredictionContext(
+            judge.classes, judge.rule, judge.takes_all_views, instability, reference, self.settings.may_mix
+        )
 
     @contextmanager
     def _serving(self, name: str, episode: Hashable = None) -> Iterator[Runner]:
@@ -207,7 +209,7 @@ class AdaptiveInferer(Inferer):
         if self._reference.device != inputs.device:
             self._reference = self._reference.on(inputs.device, self._reference.mixed)
         turn = self._find_turn(inputs)
-        cases = [Case.of_input(image, self._reference) for image in turn.undo(plain(inputs))]
+        cases = [Case.of_input(image, self._reference) for image in turn.undo(plain_tensor(inputs))]
         # During training the network changes between validations, and a copy of the old one would be scored.
         # Only the values tell: fused optimisers and writes through `.data` leave no other trace.
         weights = [*network.parameters(), *network.buffers()]
@@ -219,7 +221,7 @@ class AdaptiveInferer(Inferer):
             self._weights, self._turn, self._served = [tensor.detach().clone() for tensor in weights], turn, None
         named = zip(*(each_image(inputs, key, "") for key in ("scanner", "scanner_is_folder")), strict=True)
         self._folder_scanners.update(name for name, is_folder in named if is_folder)
-        if self.check_views and self.settings.method != "none" and any(case.findings.refusal for case in cases):
+        if self.check_views and self.settings.method != "none" and any(case.examination.refusal for case in cases):
             warnings.warn("medtta learns nothing from a picture that is not an upright frontal chest", stacklevel=3)
         return turn, cases
 
@@ -253,7 +255,7 @@ class AdaptiveInferer(Inferer):
         if known is not None:
             return Turn(bool(known))
         votes = self._upright_when_transposed
-        for image in plain(inputs) if votes.total() < SAMPLE else ():
+        for image in plain_tensor(inputs) if votes.total() < SAMPLE else ():
             votes.update(it for it in (False, True) if not self._reference.examine(Turn(it).undo(image[:1])).refusal)
         return Turn(votes[True] > votes[False])
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from medtta.imaging.dice import dice
 from medtta.io.scanners import UNKNOWN
-from medtta.plugin.noted import Noted
+from medtta.plugin.context import PredictionContext
 from medtta.transforms.metadata import each_image
 
 __all__ = ["ScannerDice"]
@@ -74,7 +74,7 @@ class ScannerDice(CumulativeIterationMetric):
     def _compute_tensor(self, y_pred: Tensor, y: Tensor) -> float:
         if y_pred.shape[1:] != y.shape[1:] or (y_pred != y_pred.long()).any():
             raise ValueError(f"expected discrete masks of one size (see AsDiscrete), got {y_pred.shape} and {y.shape}")
-        classes = Noted.on(y_pred).classes_or(False, self.lung_channels, count=0)
+        classes = PredictionContext.on(y_pred).classes_or(False, self.lung_channels, count=0)
         predicted, truth = (mask.as_subclass(Tensor).cpu() for mask in (y_pred, y))
         label_lungs = classes.lungs if len(truth) == len(predicted) > 1 or _has_class_numbers(truth) else ()
         predicted_lungs = () if classes.sigmoid and len(predicted) == 1 else classes.lungs

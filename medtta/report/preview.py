@@ -29,9 +29,9 @@ def previews(case: Case, made: Segmentation, structures: Sequence[Structure]) ->
     (mask, classes), (before, classes_before) = (_layers(it, structures) for it in (made.after, made.before))
     others = [it.name for it in structures if not it.is_lung]
     assessed = made.after.assessed
-    reference, heart = (assessed.findings.logits[it].numpy() for it in (assessed.convention, HEART))
+    reference, heart = (assessed.examination.logits[it].numpy() for it in (assessed.convention, HEART))
     layers = {"before": before, "uncertain": UNCERTAIN_LOGIT - np.abs([mask, *(classes[it] for it in others)]).min(0)}
-    if not case.findings.refusal:
+    if not case.examination.refusal:
         layers |= {"reference": reference} | ({"heart": heart} if any(it.kind == "heart" for it in structures) else {})
     places = marks(made.after.verdict, mask, classes, layers)
     view = {

@@ -24,7 +24,7 @@ def write_tables(index: Index) -> None:
         ledger.write("flagged.csv", as_table(Flag, flags))
         write_reviews(index)
         write_sent(index)
-        notes = _write_troubles(index)
+        notes = _write_delivery_problems(index)
         ledger.set_aside_if_edited("report.html")  # Before the notes, which count what is set aside
         counts = index.fact("counts", {}) | index.counts() | {"flagged_studies": len(flags)}
         index.note(counts=counts, _table_notes=notes + set_aside_notes(index.run))
@@ -47,7 +47,7 @@ def write_sent(index: Index, new: Delivery | None = None) -> None:
         ledger.write("sent.csv", table_text(SENT_COLUMNS, map(vars, sent)))
 
 
-def _write_troubles(index: Index) -> list[str]:
+def _write_delivery_problems(index: Index) -> list[str]:
     """What the service's operator has to see to. Returns notes."""
     given_up = index.query("SELECT file, given_up FROM outbox WHERE given_up != ''")
     undelivered, notes = [{"file": file, "why": why} for file, why in given_up], []

@@ -126,7 +126,7 @@ def _with_classes(index: Index, record: Record, corrected: Correction, comment: 
 
 def _some_classes(index: Index, correct: Correct | None, classes: str | Sequence[str], verb: str) -> Correct:
     if verb not in ("accept", "reject"):
-        raise MedttaError("classes go with accept or reject")
+        raise MedttaError("--classes can be given only with accept or reject")
     structures = [
         Structure(0, name, "lung" if kind == "lung" else "unknown") for name, kind in class_kinds(index).items()
     ]

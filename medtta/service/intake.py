@@ -16,7 +16,7 @@ from medtta.io.dicom_header import read_dicom
 from medtta.io.inventory import Entry, entry_of_dataset
 from medtta.io.sources import checksum
 from medtta.io.text import output_stem
-from medtta.pipeline.recording import Done, recording
+from medtta.pipeline.recording import TaskOutput, recording
 from medtta.pipeline.worker import problem_record
 from medtta.service.queues import DAY, Inbox
 from medtta.store.index import Index
@@ -52,7 +52,7 @@ class Intake:
         return self._take(replace(entry, file=str(path)), content, problem)
 
     @contextmanager
-    def recording(self, file: str, done: list[Done]) -> Iterator[None]:
+    def recording(self, file: str, done: list[TaskOutput]) -> Iterator[None]:
         """As one with what the caller does to the queues. A file's first row goes into results.csv at once."""
         with self.index.lock:
             is_new = self.index.first("SELECT 1 FROM rows WHERE file = ?", file) is None
@@ -80,7 +80,7 @@ class Intake:
 
     def _take(self, entry: Entry, content: bytes, problem: str = "") -> bool:
         if isinstance(entry.problem, NotRadiograph):
-            with self.recording(entry.file, [Done(problem_record(entry, entry.problem))]):
+            with self.recording(entry.file, [TaskOutput(problem_record(entry, entry.problem))]):
                 self.inbox.announce(entry.file, stage="deleted")
             return True
         with self.index.lock:

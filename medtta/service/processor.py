@@ -13,12 +13,12 @@ from medtta.io.dicom_header import read_dicom
 from medtta.io.inventory import Entry, read_entry
 from medtta.io.scanners import tags_to_read
 from medtta.io.sources import read_source
-from medtta.pipeline.recording import Done
+from medtta.pipeline.recording import TaskOutput
 from medtta.pipeline.tasks import learn_and_finish
 from medtta.pipeline.worker import Opened, Worker, problem_record
 from medtta.reasons import because
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
-from medtta.service.pulse import Pulse
 from medtta.service.queues import Film, Outbox
 from medtta.service.scanner_names import ScannerNames
 from medtta.store.layout import SEG
@@ -37,8 +37,8 @@ log = logging.getLogger("medtta.serve")
 
 
 class Processor:
-    def __init__(self, worker: Worker, intake: Intake, names: ScannerNames, pulse: Pulse, sends: bool) -> None:
-        self.worker, self.intake, self.names, self.pulse, self.sends = worker, intake, names, pulse, sends
+    def __init__(self, worker: Worker, intake: Intake, names: ScannerNames, heartbeat: Heartbeat, sends: bool) -> None:
+        self.worker, self.intake, self.names, self.heartbeat, self.sends = worker, intake, names, heartbeat, sends
         self.inbox, self.index = intake.inbox, intake.index
         self._lines: dict[str, deque[tuple[Film, Entry]]] = {}
         self._running: dict[str, Future] = {}
@@ -52,7 +52,7 @@ class Processor:
                     self._lines[scanner].popleft()
                 self._lines = {scanner: line for scanner, line in self._lines.items() if line}
                 try:
-                    with self.pulse.working("sorting"):
+                    with self.heartbeat.working("sorting"):
                         self._line_up()
                 except OSError as error:
                     log.error("Films have to wait: %s", error.strerror)
@@ -77,7 +77,7 @@ class Processor:
         """A film whose results can't be written stays waiting."""
         while not stop.is_set():
             try:
-                with self.pulse.working("segmenting"):
+                with self.heartbeat.working("segmenting"):
                     self._finish(film, entry)
             except OSError as error:
                 log.error("Film %d has to wait: %s", film.number, error.strerror)
@@ -101,7 +101,7 @@ class Processor:
             reason = because(
                 "out_of_memory" if isinstance(error, MemoryError) else "model_failed", why=type(error).__name__
             )
-            done = [Done(problem_record(entry, Unreadable(reason)))]
+            done = [TaskOutput(problem_record(entry, Unreadable(reason)))]
         has_failed = any(it.record and it.record.result.status == "failed" for it in done) and not entry.problem
         with self.intake.recording(film.file, done):
             if has_failed and film.failures < len(SECOND_CHANCES):
@@ -111,7 +111,7 @@ class Processor:
             if self.sends and (is_again or any(it.record and it.record.outputs for it in done)):
                 Outbox(self.index).offer(film.file, is_again)
 
-    def _process(self, entry: Entry) -> list[Done]:
+    def _process(self, entry: Entry) -> list[TaskOutput]:
         tensors = ""
         if entry.scanner:  # It keeps the spelling that it first had.
             scanner = self.index.scanner(entry.scanner) or load_state(
@@ -120,12 +120,12 @@ class Processor:
             entry.scanner, tensors = scanner.name, scanner.tensors
         (item,) = [problem_record(entry, entry.problem)] if entry.problem else self.worker.read([entry])
         if not isinstance(item, Opened):
-            return [Done(item)]
+            return [TaskOutput(item)]
         file = entry.sop_uid and self.inbox.earlier_of(f"{entry.sop_uid}/{item.case.fingerprint}", entry.file)
         earlier = self.index.record(file) if file else None
         if earlier and not self._has_moved(earlier, entry):
-            return [Done(problem_record(replace(entry, scanner=""), NotRadiograph(because("repeat", file=file))))]
-        moved = [Done(without_mask(earlier, NotRadiograph(because("moved", file=entry.file))))] if earlier else []
+            return [TaskOutput(problem_record(replace(entry, scanner=""), NotRadiograph(because("repeat", file=file))))]
+        moved = [TaskOutput(without_mask(earlier, NotRadiograph(because("moved", file=entry.file))))] if earlier else []
         self.worker.load(tensors)
         try:
             return [*moved, learn_and_finish(self.worker, item)]

@@ -9,8 +9,8 @@ from typing import Any
 from medtta.errors import MedttaError
 from medtta.pipeline.job import Job
 from medtta.pipeline.summary import write_summary
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
-from medtta.service.pulse import Pulse
 from medtta.store.calibration import thresholds_by_scanner
 from medtta.store.deliveries import still_withdrawn
 from medtta.store.results import Run
@@ -27,9 +27,15 @@ class Publisher:
     """The first of `intakes` is this run's. Any others are of earlier runs, whose films must be deleted too."""
 
     def __init__(
-        self, job: Job, intakes: Sequence[Intake], state: StateFolder, pulse: Pulse, keep_days: float, notes: list[str]
+        self,
+        job: Job,
+        intakes: Sequence[Intake],
+        state: StateFolder,
+        heartbeat: Heartbeat,
+        keep_days: float,
+        notes: list[str],
     ) -> None:
-        self.job, self.intakes, self.state, self.pulse, self.keep_days = job, intakes, state, pulse, keep_days
+        self.job, self.intakes, self.state, self.heartbeat, self.keep_days = job, intakes, state, heartbeat, keep_days
         self.index, self.has_results, self.notes = intakes[0].index, intakes[0].has_results, notes
         self._told, self._withdrawn = set[tuple[str, str]](), set[str]()
 
@@ -38,7 +44,7 @@ class Publisher:
         while not stop.wait(SHORTEST_PAUSE):
             started, is_wanted = time.thread_time(), self.has_results.is_set() or time.monotonic() > last + LONGEST_IDLE
             try:
-                with self.pulse.working("writing tables"):
+                with self.heartbeat.working("writing tables"):
                     self._delete_old()
                     self._tell_withdrawn()
                     if is_wanted and time.monotonic() >= earliest:

@@ -22,9 +22,9 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 from medtta.errors import MedttaError
 from medtta.io.codecs import can_decode, is_lossless
 from medtta.io.text import printable
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
 from medtta.service.network import Listening, tls_problem
-from medtta.service.pulse import Pulse
 
 MOST_ASSOCIATIONS = 16
 LARGEST_OBJECT = 256 * 2**20
@@ -39,7 +39,7 @@ log = logging.getLogger("medtta.serve")
 
 
 @contextmanager
-def receiving(listening: Listening, intake: Intake, pulse: Pulse, idle_seconds: float) -> Iterator[int]:
+def receiving(listening: Listening, intake: Intake, heartbeat: Heartbeat, idle_seconds: float) -> Iterator[int]:
     """Yields the port."""
     _config.LOG_HANDLER_LEVEL = "none"  # Its log would name patients.
     entity, connections, is_closing = AE(listening.title), WeakSet[socket.socket](), threading.Event()
@@ -73,7 +73,7 @@ def receiving(listening: Listening, intake: Intake, pulse: Pulse, idle_seconds: 
         (evt.EVT_CONN_OPEN, _limit_size),
         (evt.EVT_REQUESTED, _negotiate),
         (evt.EVT_SOP_COMMON, _as_storage),
-        (evt.EVT_C_STORE, _store, [intake, pulse]),
+        (evt.EVT_C_STORE, _store, [intake, heartbeat]),
         (evt.EVT_REJECTED, _note_refusal),
     ]
     try:
@@ -141,10 +141,10 @@ def _as_storage(event: Any) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
     return items
 
 
-def _store(event: Any, intake: Intake, pulse: Pulse) -> int:
+def _store(event: Any, intake: Intake, heartbeat: Heartbeat) -> int:
     sender = printable(event.assoc.requestor.ae_title)
     try:
-        with pulse.working("receiving"):
+        with heartbeat.working("receiving"):
             is_new = intake.take_instance(event.encoded_dataset())
     except OSError as error:
         log.error("Refused an object from %s: %s", sender, error.strerror)

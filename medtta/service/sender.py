@@ -15,8 +15,8 @@ from medtta.io.rejection_note import rejection_note
 from medtta.io.text import now
 from medtta.report.publish import write_sent
 from medtta.service.destinations import Destination, Outage, Refusal
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
-from medtta.service.pulse import Pulse
 from medtta.service.queues import Offer, Outbox
 from medtta.store.deliveries import MOVED, Delivery, add_delivery, deliveries, still_withdrawn
 from medtta.store.layout import SENT_OUTPUTS, folder_of, suffix_of, view_name
@@ -33,9 +33,9 @@ log = logging.getLogger("medtta.serve")
 
 
 class Sender:
-    def __init__(self, intake: Intake, destination: Destination, pulse: Pulse, sends_notes: bool) -> None:
+    def __init__(self, intake: Intake, destination: Destination, heartbeat: Heartbeat, sends_notes: bool) -> None:
         self.intake, self.index, self.outbox = intake, intake.index, Outbox(intake.index)
-        self.destination, self.pulse, self.sends_notes = destination, pulse, sends_notes
+        self.destination, self.heartbeat, self.sends_notes = destination, heartbeat, sends_notes
         self._count, self._count_at_failure = 0, dict[int, int]()
         """How many objects have got through: so far, and when each offer last failed."""
         self._notes_due: dict[str, float] = {}
@@ -51,7 +51,7 @@ class Sender:
                 self._send_notes(stop)
                 outages = 0
                 if not self.outbox.backlog()[0]:
-                    self.pulse.rest(self.part)
+                    self.heartbeat.rest(self.part)
             except (Outage, OSError, MedttaError) as error:
                 outages += 1
                 why = error.strerror if isinstance(error, OSError) else error
@@ -75,7 +75,7 @@ class Sender:
     def _send(self, offer: Offer) -> None:
         if not any(self._news(offer)):
             return
-        with self.pulse.working(self.part):
+        with self.heartbeat.working(self.part):
             self.destination.connect()
             refusals = []
             for delivery in list(self._news(offer)):  # Asked again, since connecting takes time
@@ -141,7 +141,7 @@ class Sender:
             if it.rejection_note or it.to != str(self.destination) or not (is_due and it.content):
                 continue
             try:
-                with self.pulse.working(self.part):
+                with self.heartbeat.working(self.part):
                     self.destination.connect()
                 self.destination.store(note := rejection_note(self._read(it), is_of_wrong_patient=it.why == MOVED))
             except Refusal as refusal:

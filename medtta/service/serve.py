@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from medtta.anatomy.reference import load_reference
-from medtta.checking.plain_faults import stop_at_plain_faults
+from medtta.checking.quick_check import quick_check
 from medtta.devices import threads_per_operation
 from medtta.errors import MedttaError
 from medtta.io.decoders import Decoders
@@ -22,15 +22,15 @@ from medtta.io.text import now
 from medtta.models.loading import ModelSource, load_model
 from medtta.models.preprocessing import Step
 from medtta.pipeline.job import Job
-from medtta.pipeline.maker import Maker
+from medtta.pipeline.model_info import ModelInfo
 from medtta.pipeline.run import open_folders, start
 from medtta.pipeline.scan import Config, check_apart
 from medtta.pipeline.worker import Worker, decoding
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
 from medtta.service.network import Listening, tls_context
 from medtta.service.processor import Processor
 from medtta.service.publisher import Publisher
-from medtta.service.pulse import Pulse
 from medtta.service.restart import changes_since_last_start, take_over_earlier_runs
 from medtta.service.scanner_names import ScannerNames
 from medtta.settings import Settings
@@ -101,29 +101,29 @@ def serve(
     chosen = {"method": method, "format": format, "min_confidence": min_confidence, "scanner_tags": scanner_tags}
     settings = _checked(Settings.load(config, **chosen, classes=classes), keep_days)
     connect = partial(destination_of, send_to or "", ae_title, certificates, send_tls, settings.service.send_seconds)
-    destination, pulse = str(connect()) if send_to else "", Pulse(settings.service.stall_seconds)
+    destination, heartbeat = str(connect()) if send_to else "", Heartbeat(settings.service.stall_seconds)
     out, saved, watched = Path(out).resolve(), StateFolder(Path(state)), Path(watch).resolve() if watch else None
     if watched and not watched.is_dir():
         raise MedttaError(f"the folder to watch, {watch}, does not exist")
     check_apart([out, saved.path, *filter(None, [watched])], "--out, --state and --watch")
     loaded = load_model(model, preprocessing=preprocessing, trust_model=trust_model, settings=settings.model)
     reference, stop = load_reference(settings.reference, trust_model), stop or threading.Event()
-    stop_at_plain_faults(loaded, settings.model, reference)
+    quick_check(loaded, settings.model, reference)
 
     with ExitStack() as held, quiet_pydicom(), threads_per_operation(1):
-        index = open_folders(held, out, maker := Maker.of(loaded, reference), settings, saved)
+        index = open_folders(held, out, model_info := ModelInfo.of(loaded, reference), settings, saved)
         if index.fact("input") and not index.fact("served"):
             raise MedttaError(f"{out} holds a run of `medtta adapt`; choose a new --out")
         with index.lock:
             more = {"served": True, "finished": index.fact("scanners") is not None}
-            notes = maker.notes + start(index, out / RECEIVED, maker, settings, saved, **more)
+            notes = model_info.notes + start(index, out / RECEIVED, model_info, settings, saved, **more)
             changes = changes_since_last_start(index, threshold := strictest_threshold(settings, saved), destination)
             reload_changed_states(index, saved)
             collect_garbage(index)
         intake, decoders = Intake(index), held.enter_context(closing(Decoders(settings.worker_count)))
         intakes = [intake, *take_over_earlier_runs(held, intake, saved)]
         changes += [
-            f"The earlier run {it.index.run} still holds films or unsent results, and is seen to as well."
+            f"The earlier run {it.index.run} still holds films or unsent results, which this service will finish too."
             for it in intakes[1:]
         ]
         for change in changes:
@@ -131,28 +131,28 @@ def serve(
         job = Job(intake.folder, out, settings, threshold, device, is_durable=True)
         names = ScannerNames(index, saved, watched or intake.folder, bool(settings.scanner_tags))
         processor = Processor(
-            Worker(job, loaded, reference, decoding(job, loaded, decoders)), intake, names, pulse, bool(send_to)
+            Worker(job, loaded, reference, decoding(job, loaded, decoders)), intake, names, heartbeat, bool(send_to)
         )
-        publisher = Publisher(job, intakes, saved, pulse, keep_days, notes + changes)
+        publisher = Publisher(job, intakes, saved, heartbeat, keep_days, notes + changes)
         publisher.publish()
 
         loops: list[Callable[[threading.Event], None]] = [processor.run_until, publisher.run_until]
-        loops += [Sender(it, connect(), pulse, rejection_notes).run_until for it in intakes if send_to]
-        loops += [Watcher(watched, intake, pulse).run] if watched else []
+        loops += [Sender(it, connect(), heartbeat, rejection_notes).run_until for it in intakes if send_to]
+        loops += [Watcher(watched, intake, heartbeat).run] if watched else []
         if status_port is not None:
             log.info(
                 "The status is on %s:%d",
                 status_host,
-                held.enter_context(serving_status(status_host, status_port, intake, pulse)),
+                held.enter_context(serving_status(status_host, status_port, intake, heartbeat)),
             )
         with ThreadPoolExecutor(len(loops)) as threads:
             try:
-                with receiving(listening, intake, pulse, settings.service.idle_seconds) as port:
+                with receiving(listening, intake, heartbeat, settings.service.idle_seconds) as port:
                     running = [threads.submit(loop, stop) for loop in loops]
                     log.info("Listening as %s on %s:%d", ae_title, host, port)
                     on_ready(port)
                     tell_systemd("READY=1")
-                    _wait(running, stop, lambda: None if pulse.hung else tell_systemd("WATCHDOG=1"))
+                    _wait(running, stop, lambda: None if heartbeat.hung else tell_systemd("WATCHDOG=1"))
             finally:
                 stop.set()
                 tell_systemd("STOPPING=1")

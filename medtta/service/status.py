@@ -14,16 +14,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from medtta.errors import MedttaError
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
-from medtta.service.pulse import Pulse
 from medtta.service.queues import Outbox
 from medtta.store.deliveries import still_withdrawn
 from medtta.store.state_folder import anonymous_name
 
 
 class Figures(Collector):
-    def __init__(self, intake: Intake, pulse: Pulse) -> None:
-        self.intake, self.pulse = intake, pulse
+    def __init__(self, intake: Intake, heartbeat: Heartbeat) -> None:
+        self.intake, self.heartbeat = intake, heartbeat
 
     def collect(self) -> Iterator[Metric]:
         index = self.intake.index
@@ -44,7 +44,7 @@ class Figures(Collector):
             ),
             ("undelivered", "Results that the PACS would not take", given_up),
             ("withdrawn", "Sent objects that no longer stand, and aren't cleared", len(still_withdrawn(index))),
-            ("healthy", "1 while /health succeeds", not (self.pulse.hung or self.pulse.blocked)),
+            ("healthy", "1 while /health succeeds", not (self.heartbeat.hung or self.heartbeat.blocked)),
         ):
             yield GaugeMetricFamily(f"medtta_{name}", meaning, value)
         is_folder = {it["scanner"]: "folder" in it["identified_by"] for it in index.fact("scanners", ())}
@@ -70,9 +70,9 @@ def _gauge(name: str, meaning: str, label: str, values: dict[str, Any]) -> Metri
 
 
 @contextmanager
-def serving_status(host: str, port: int, intake: Intake, pulse: Pulse) -> Iterator[int]:
+def serving_status(host: str, port: int, intake: Intake, heartbeat: Heartbeat) -> Iterator[int]:
     """Yields the port."""
-    (registry := CollectorRegistry()).register(Figures(intake, pulse))
+    (registry := CollectorRegistry()).register(Figures(intake, heartbeat))
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -81,7 +81,7 @@ def serving_status(host: str, port: int, intake: Intake, pulse: Pulse) -> Iterat
             if (path := self.path.partition("?")[0]) == "/metrics":
                 self._answer(200, CONTENT_TYPE_LATEST, generate_latest(registry))
             elif path == "/health":
-                troubles = {"hung": sorted(pulse.hung), "blocked": sorted(pulse.blocked)}
+                troubles = {"hung": sorted(heartbeat.hung), "blocked": sorted(heartbeat.blocked)}
                 self._answer(503 if any(troubles.values()) else 200, "application/json", json.dumps(troubles).encode())
             else:
                 self.send_error(404)

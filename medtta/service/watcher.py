@@ -11,14 +11,14 @@ from typing import Any
 import watchfiles
 
 from medtta.errors import MedttaError, NotRadiograph, Unreadable
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.inventory import read_entry
 from medtta.io.radiograph import read_radiograph
 from medtta.io.sources import read_source, size_and_time
 from medtta.io.text import digest
 from medtta.io.walk import walk, with_members
+from medtta.service.heartbeat import Heartbeat
 from medtta.service.intake import Intake
-from medtta.service.pulse import Pulse
 
 QUIET_SECONDS = 2
 PATIENT_SECONDS = 60
@@ -32,8 +32,8 @@ log = logging.getLogger("medtta.serve")
 
 
 class Watcher:
-    def __init__(self, folder: Path, intake: Intake, pulse: Pulse) -> None:
-        self.folder, self.intake, self.pulse = folder, intake, pulse
+    def __init__(self, folder: Path, intake: Intake, heartbeat: Heartbeat) -> None:
+        self.folder, self.intake, self.heartbeat = folder, intake, heartbeat
         self.waiting: dict[str, tuple[str, float, bool]] = {}
         """For each file: its version, when to look again, and whether it has already looked unfinished."""
 
@@ -42,7 +42,7 @@ class Watcher:
         was_there = True
         while not stop.is_set():
             with suppress(OSError, RuntimeError, MedttaError):  # Their messages name files.
-                with self.pulse.working("watching"):
+                with self.heartbeat.working("watching"):
                     next(self.folder.iterdir(), None)
                 self._watch(stop)
             if was_there != (was_there := self.folder.is_dir()):
@@ -62,7 +62,7 @@ class Watcher:
                     self._notice(path)
                 for name in [name for name, (_, due, _) in self.waiting.items() if due < time.monotonic()]:
                     if not stop.is_set():
-                        with self.pulse.working("watching"):
+                        with self.heartbeat.working("watching"):
                             self._look_at(name)
                 if time.monotonic() > end:
                     return
@@ -118,7 +118,7 @@ class Watcher:
 
 def _decodes(path: Path) -> bool:
     try:
-        under_limits(read_radiograph, path, 64, None)
+        in_child_process(read_radiograph, path, 64, None)
     except MedttaError as problem:
         return not isinstance(problem, Unreadable)
     return True

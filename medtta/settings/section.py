@@ -25,7 +25,7 @@ class Section(BaseModel):
         if any(isinstance(part, bool) for part in parts) and "bool" not in str(
             cls.model_fields[info.field_name or ""].annotation
         ):
-            raise ValueError("it takes no yes or no")
+            raise ValueError("it can't be yes or no")
         return value
 
     @classmethod

@@ -63,4 +63,8 @@ def _why_it_lapsed(calibrated: Mapping[str, Any], present: Mapping[str, Any], sc
         return "the settings have changed"
     if key not in calibrated["states"]:
         return "no labelled radiograph was of this scanner"
-    return "" if calibrated["states"][key] == present["states"].get(key) else "its state has been fitted further since"
+    return (
+        ""
+        if calibrated["states"][key] == present["states"].get(key)
+        else "the model has been adapted further to it since"
+    )

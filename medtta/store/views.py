@@ -55,7 +55,7 @@ def sync_views(index: Index, files: Iterable[str] = ()) -> int:
     A person's edit of a mask becomes a decision first.
     """
     if (masks := index.run / "masks").is_symlink() and not masks.exists():
-        raise MedttaError(f"{masks} leads nowhere; is its drive mounted?")
+        raise MedttaError(f"{masks} is a link to a folder that is missing; is its drive mounted?")
     count = 0
     with index.lock:
         index.for_each("INSERT OR IGNORE INTO stale VALUES (?, 1)", [[file] for file in files])

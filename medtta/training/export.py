@@ -43,8 +43,8 @@ STEPS = 300
 HARM = 0.005
 MASK = ""
 """Stands for `masks/` among the classes' names."""
-KEPT = "Fitting did not improve on the model as it is, so the bundle holds its weights unchanged."
-HARMED = "Fitting would have harmed the {}, so the bundle holds the model's weights unchanged."
+KEPT = "Fine-tuning did not improve the model, so the bundle holds its weights unchanged."
+HARMED = "Fine-tuning would have harmed the {}, so the bundle holds the model's weights unchanged."
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int, 
         if worker.settings.episode in ("image", "study"):  # Those leave no state.
             runner.learn([case])
         examples.append((F.interpolate(case.image[None], size), F.interpolate(runner.pseudo_labels(case), size)))
-    return tuned(replace(worker.model, classes=runner.told_classes), examples, steps, worker.settings, progress)
+    return tuned(replace(worker.model, classes=runner.inferred_classes), examples, steps, worker.settings, progress)
 
 
 def _segmented(runner: Runner, cases: Sequence[Case], worker: Worker) -> list[Segmentation]:
@@ -183,7 +183,7 @@ def _expected_dice(
 
     A network that has lost a class is sure of that, so one that the reference lacks is held against the run's.
     """
-    classes = worker.runner.told_classes
+    classes = worker.runner.inferred_classes
     made = _segmented(Runner(network, classes, Settings(method="none"), worker.reference), cases, worker)
     expected = {MASK: fmean(it.after.assessed.expected_dice for it in made)}
     for place, structure in enumerate(classes.structures, 1):

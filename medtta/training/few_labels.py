@@ -16,8 +16,8 @@ from medtta.anatomy.reference import load_reference
 from medtta.engine.case import Case
 from medtta.errors import MedttaError, NotRadiograph
 from medtta.imaging.dice import dice
-from medtta.imaging.geometry import take_from
-from medtta.io.decoders import under_limits
+from medtta.imaging.geometry import onto_input
+from medtta.io.decoders import in_child_process
 from medtta.io.inventory import Entry, quiet_pydicom, take_inventory
 from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.reading import Subject, better_flip
@@ -109,6 +109,7 @@ def _examples_by_patient(segmenter: Segmenter, images: Path, labels: Path) -> li
     assign_scanners(entries, root, tags_chosen=bool(segmenter.settings.scanner_tags), table=None)  # For polarity
     entries = [entry for entry in entries if not isinstance(entry.problem, NotRadiograph)]
     uids, structures = {entry.file: entry.sop_uid for entry in entries}, segmenter.model.structures
+    # Unlike in `evaluate`, an unknown class needs a label: taken for absent, it would be unlearned.
     lungs, findings = ([it.name for it in structures if it.kind == kind] for kind in ("lung", "finding"))
     classes = ClassLabels(labels, uids, [it.name for it in structures], lungs, findings)
     labelled = classes.shared.labels.keys() if classes.has_lungs else classes.files
@@ -142,7 +143,7 @@ def _example(
 ) -> tuple[Case, tuple[Tensor, Tensor]]:
     """The input, and its classes' probabilities. Whatever the label doesn't say stays as the model sees it."""
     model = segmenter.model
-    radiograph = under_limits(
+    radiograph = in_child_process(
         read_radiograph, root / entry.file, model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
     )
     case, subject = segmenter.case(entry, radiograph), Subject(radiograph.shape, entry.grid, entry.sop_uid)
@@ -151,14 +152,14 @@ def _example(
     def as_logit(mask: np.ndarray) -> Tensor:
         upright = torch.from_numpy(case.correction.turn.apply(mask).copy()).float()[None, None]
         share = F.adaptive_avg_pool2d(upright, (case.picture.shape[1], case.picture.shape[2]))
-        on_input = take_from(SURE * (2 * share - 1), case.placement, case.image.shape[-2:])
+        on_input = onto_input(SURE * (2 * share - 1), case.placement, case.image.shape[-2:])
         return F.interpolate(on_input, image.shape[-2:]).to(image.device)
 
     label = classes.label(entry.file, subject)
     lungs = classes.lungs_in(entry.file, label) if label and classes.has_lungs else None
-    if lungs is not None and not case.findings.refusal:
+    if lungs is not None and not case.examination.refusal:
         upright = case.correction.turn.apply(lungs)
-        if misplaced := better_flip(upright, case.findings.mask_of_size(upright.shape)):
+        if misplaced := better_flip(upright, case.examination.mask_of_size(upright.shape)):
             raise MedttaError(misplaced)
     with torch.no_grad():
         logits = model.network(image)

@@ -10,7 +10,7 @@ from monai.data import MetaTensor
 from monai.transforms import Transform
 
 from medtta.errors import MedttaError
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.grid import Spacing
 from medtta.io.inventory import Entry, quiet_pydicom, read_entry
 from medtta.io.radiograph import Radiograph, read_radiograph
@@ -73,7 +73,7 @@ class LoadRadiograph(Transform):
         with quiet_pydicom():
             entry = read_entry(path.parent, path.name, self.tags)
             try:
-                radiograph = under_limits(read_radiograph, path, self.min_side)
+                radiograph = in_child_process(read_radiograph, path, self.min_side)
             except MedttaError as error:
                 raise type(error)(f"{path}: {error}") from None
         assign_scanners([entry], path.parent, tags_chosen=self.tags_chosen, table=None)

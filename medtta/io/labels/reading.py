@@ -11,7 +11,7 @@ import numpy as np
 from medtta.anatomy.names import is_background, kind_of
 from medtta.errors import MedttaError, Unreadable, one_line
 from medtta.imaging.dice import dice
-from medtta.io.decoders import under_limits
+from medtta.io.decoders import in_child_process
 from medtta.io.dicom_header import read_dicom
 from medtta.io.formats import file_format
 from medtta.io.grid import Grid
@@ -115,7 +115,7 @@ def read_numbers(path: Path) -> np.ndarray:
 
 
 def read_label(files: Sequence[LabelFile], subject: Subject) -> Label:
-    stored = [under_limits(_read, replace(it, path=it.path.absolute()), subject) for it in files]
+    stored = [in_child_process(_read, replace(it, path=it.path.absolute()), subject) for it in files]
     laid = [
         [(name, lay_on(mask, it.grid, subject.shape, subject.grid, it.corner)) for name, mask in it.segments]
         for it in stored

@@ -45,7 +45,7 @@ from medtta.store.scanner_states import add_tensors
 from medtta.store.state_file import ScannerState, read_description, read_tensors
 
 NEW_MODEL = (
-    "This run was begun with the earlier shipped model. Its finished masks are kept, and its scanners are fitted again "
+    "This run was begun with the earlier shipped model. Its finished masks are kept, and medtta adapts again "
     "for any new files; a new --out would segment them all with today's model."
 )
 _FORMAT_1_DEFAULTS = {

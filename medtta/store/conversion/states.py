@@ -20,7 +20,7 @@ def convert_state_folder(marker: Path, held: Mapping[str, Any], files: Sequence[
     for path in files:
         path.unlink()
     why = "The state was made with the earlier shipped model."
-    return [f"{why} It is set aside in {copy}, and its scanners are fitted again."]
+    return [f"{why} It is set aside in {copy}, and medtta adapts to its scanners again."]
 
 
 def why_unknown(held: Mapping[str, Any], model: KnownModel) -> str:

@@ -30,20 +30,20 @@ USUAL_RANGES = ((0, 255), (0, 1), (0, 4095), (0, 65535))
 Try = Callable[[Sequence[Film]], Trial]
 
 
-def stop_at_plain_faults(
+def quick_check(
     model: Model, settings: ModelSettings, reference: Reference, films: Callable[[], Sequence[Film]] = list
 ) -> None:
     fault = ""
     if settings.check and not model.is_shipped:
         with suppress(RuntimeError, ValueError):  # A picture that the model fails on gets its own row in the run.
-            fault = plain_fault(model, settings, reference, films)
+            fault = wrong_setting(model, settings, reference, films)
     if fault:
         raise MedttaError(
             f"{fault}. `medtta check` finds a model's settings. To run with these anyway, set model.check to false"
         )
 
 
-def plain_fault(
+def wrong_setting(
     model: Model, settings: ModelSettings, reference: Reference, films: Callable[[], Sequence[Film]]
 ) -> str:
     """What is plainly wrong, and how to put it right. Nothing if the settings may be right."""

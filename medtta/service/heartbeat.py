@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Pulse:
+class Heartbeat:
     """An idle part is well. One is *hung* in a step that doesn't end, and *blocked* if each step fails."""
 
     def __init__(self, stall_seconds: float) -> None:

@@ -23,7 +23,7 @@ _PARTS = ("models/*", "configs/*", "*.json", "fold_*/*.pth", "*__2d/fold_*/*.pth
 
 
 @dataclass(frozen=True)
-class Maker:
+class ModelInfo:
     hash: str
     name: str
     source: str | None
@@ -36,14 +36,14 @@ class Maker:
     loaded: Model | None = None
 
     @classmethod
-    def of(cls, model: Model, reference: Reference, stamp: str = "") -> Maker:
+    def of(cls, model: Model, reference: Reference, stamp: str = "") -> ModelInfo:
         from medtta.models.loading import model_notes
 
         about = model.hash, model.name, model.source, reference.name
         return cls(*about, model_notes(model), list(model.structures), stamp, model)
 
     @classmethod
-    def remembered(cls, run: Path, stamp: str) -> Maker | None:
+    def remembered(cls, run: Path, stamp: str) -> ModelInfo | None:
         if not stamp:
             return None
         with closing(Index(run, run / INDEX)) as index:

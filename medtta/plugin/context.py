@@ -12,11 +12,11 @@ from medtta.models.structures import Structure
 from medtta.settings import MIN_CONFIDENCE
 from medtta.transforms.metadata import each_image
 
-NOTED = "medtta"
+METADATA_KEY = "medtta"
 
 
 @dataclass(frozen=True)
-class Noted:
+class PredictionContext:
     classes: OutputClasses | None = None
     rule: Rule = Rule(MIN_CONFIDENCE)
     takes_all_views: bool = False
@@ -30,8 +30,8 @@ class Noted:
         return json.dumps(asdict(self))
 
     @classmethod
-    def on(cls, prediction: Tensor) -> Noted:
-        if not (text := each_image(prediction, NOTED, "", batched=False)[0]):
+    def on(cls, prediction: Tensor) -> PredictionContext:
+        if not (text := each_image(prediction, METADATA_KEY, "", batched=False)[0]):
             return cls()
         values = json.loads(text)
         sigmoid, lungs, structures = values["classes"].values()
@@ -40,10 +40,10 @@ class Noted:
 
     def classes_or(self, sigmoid: bool, lungs: tuple[int, ...], count: int) -> OutputClasses:
         """The caller's choice for `count` channels, unless there is none, or it is what the inferer used."""
-        noted = self.classes
-        fits = noted and (not count or all(it.channel < count for it in noted.structures))
-        if noted and fits and (noted.sigmoid or not sigmoid) and lungs in ((), noted.lungs):
-            return noted
+        context = self.classes
+        fits = context and (not count or all(it.channel < count for it in context.structures))
+        if context and fits and (context.sigmoid or not sigmoid) and lungs in ((), context.lungs):
+            return context
         others = [it for it in range(count) if lungs and it not in lungs][not sigmoid :]
         if not others:
             return OutputClasses(sigmoid, lungs)

@@ -20,7 +20,7 @@ BEYOND = 0.25
 AS_IT_IS, LEVELLED, OUTSIDE = range(3)
 
 
-class Census:
+class ClassAreas:
     """`track` makes a tensor part of the adapter's state."""
 
     def __init__(self, track: Callable[[str, Tensor], Tensor]) -> None:
@@ -43,7 +43,7 @@ class Census:
         )
         return [it.name for it, is_beyond in found if is_beyond and not it.is_known]
 
-    def told_apart(self, classes: OutputClasses) -> OutputClasses:
+    def with_inferred_kinds(self, classes: OutputClasses) -> OutputClasses:
         """With each class of unknown kind as anatomy or as a finding. One that is steady but not sure stays unknown."""
         if self.count < FEWEST or all(it.kind != "unknown" for it in classes.structures):
             return classes

@@ -15,7 +15,7 @@ from medtta.store.index import Index
 from medtta.store.records import Record, left_out
 
 
-class Known(NamedTuple):
+class StoredResult(NamedTuple):
     """Columns of a result."""
 
     file: str
@@ -29,27 +29,27 @@ class Known(NamedTuple):
     needs_redoing: bool
 
 
-class Stock:
+class Reconciliation:
     def __init__(self, index: Index, root: Path, entries: Sequence[Entry]) -> None:
         self.index, self.root, self.entries = index, root, {entry.file: entry for entry in entries}
-        self.open = dict(self.entries)
+        self.unsettled = dict(self.entries)
         """The files without a result that plainly holds."""
-        self.doubtful, self.holding = list[Known](), 0
+        self.outdated, self.holding = list[StoredResult](), 0
         """The other results, and how many with a mask do hold."""
-        for file, *columns in index.stream(f"SELECT {', '.join(Known._fields)} FROM results"):
-            known = Known(as_text(file), *columns)
-            if (entry := self.entries.get(known.file)) and _plainly_holds(known, entry):
-                del self.open[known.file]
-                self.holding += known.has_mask
+        for file, *columns in index.stream(f"SELECT {', '.join(StoredResult._fields)} FROM results"):
+            stored = StoredResult(as_text(file), *columns)
+            if (entry := self.entries.get(stored.file)) and _plainly_holds(stored, entry):
+                del self.unsettled[stored.file]
+                self.holding += stored.has_mask
             else:
-                self.doubtful.append(known)
+                self.outdated.append(stored)
 
     def check_input(self) -> None:
         """The input may move and change. But with most of it gone, it is another input, or its drive is away."""
         run, earlier_root = self.index.run, self.index.located("input") or str(self.root)
-        readable = {file: it for file, it in self.open.items() if not isinstance(it.problem, Unreadable)}
+        readable = {file: it for file, it in self.unsettled.items() if not isinstance(it.problem, Unreadable)}
         keys, is_same_root = {it.key for it in readable.values() if not it.problem}, earlier_root == str(self.root)
-        earlier = [it for it in self.doubtful if it.has_mask and not it.is_removed]
+        earlier = [it for it in self.outdated if it.has_mask and not it.is_removed]
         gone = sum(not (it.key in keys or (is_same_root and _is_there(it, readable.get(it.file)))) for it in earlier)
         if 2 * gone <= (count := self.holding + len(earlier)):
             return
@@ -60,18 +60,18 @@ class Stock:
             "mounted, and its copy finished? Nothing was changed; for other files, choose a new --out"
         )
 
-    def take(self) -> list[Entry]:
+    def apply(self) -> list[Entry]:
         """Retire the results that no longer hold, and give each file any that does. Returns the radiographs without."""
         index, by_key, todo = self.index, defaultdict(list), []
-        for known in (it for it in self.doubtful if it.has_mask and not it.needs_redoing):
-            by_key[known.key].append(known)
-        kept = {it.file: self._holding(it, by_key[it.key]) for it in self.open.values() if not it.problem}
+        for stored in (it for it in self.outdated if it.has_mask and not it.needs_redoing):
+            by_key[stored.key].append(stored)
+        kept = {it.file: self._holding(it, by_key[it.key]) for it in self.unsettled.values() if not it.problem}
         with index.transaction():
-            for known in (it for it in self.doubtful if not it.is_removed):
-                index.retire(known.file)
+            for stored in (it for it in self.outdated if not it.is_removed):
+                index.retire(stored.file)
             for earlier in filter(None, kept.values()):
                 index.forget(earlier.file)
-            for entry in self.open.values():
+            for entry in self.unsettled.values():
                 if entry.problem:
                     index.put(Record(left_out(entry, entry.problem), _version(entry)))
                 elif record := kept[entry.file]:
@@ -84,48 +84,48 @@ class Stock:
     @property
     def repeats(self) -> set[tuple[str, str]]:
         """The scanner, in lower case, and the key of each picture that was segmented before and may be again."""
-        return {(it.scanner.casefold(), it.key) for it in self.doubtful if it.has_mask}
+        return {(it.scanner.casefold(), it.key) for it in self.outdated if it.has_mask}
 
-    def _holding(self, entry: Entry, candidates: list[Known]) -> Record | None:
+    def _holding(self, entry: Entry, candidates: list[StoredResult]) -> Record | None:
         """A result of the same bytes, under this name or one that they have left. It is taken from `candidates`."""
-        for known in sorted(candidates, key=lambda it: it.file != entry.file):
-            there = self.entries.get(known.file)
-            if (there in (None, entry) or there.key != known.key) and self._has_same_bytes(known, entry):
-                record = self.index.record(known.file, known.is_removed)
-                is_alike = record and (known.scanner.casefold(), record.result.other_view) == (
+        for stored in sorted(candidates, key=lambda it: it.file != entry.file):
+            there = self.entries.get(stored.file)
+            if (there in (None, entry) or there.key != stored.key) and self._has_same_bytes(stored, entry):
+                record = self.index.record(stored.file, stored.is_removed)
+                is_alike = record and (stored.scanner.casefold(), record.result.other_view) == (
                     entry.scanner.casefold(),
                     entry.other_view,
                 )
                 if record and (is_alike or self.index.approval(record).decision):
-                    candidates.remove(known)
+                    candidates.remove(stored)
                     return record
         return None
 
-    def _has_same_bytes(self, known: Known, entry: Entry) -> bool:
+    def _has_same_bytes(self, stored: StoredResult, entry: Entry) -> bool:
         """A copy or a sync changes only a file's time."""
-        if known.version == entry.version or not known.checksum or _size(known.version) != _size(entry.version):
-            return known.version == entry.version
+        if stored.version == entry.version or not stored.checksum or _size(stored.version) != _size(entry.version):
+            return stored.version == entry.version
         try:
-            return checksum(read_source(self.root / entry.file).getvalue()) == known.checksum
+            return checksum(read_source(self.root / entry.file).getvalue()) == stored.checksum
         except Exception:  # Reading it again will give it a row that says why.
             return False
 
 
-def _plainly_holds(known: Known, entry: Entry) -> bool:
+def _plainly_holds(stored: StoredResult, entry: Entry) -> bool:
     """A failure that the header doesn't show may have been a passing one."""
-    is_sound = bool(entry.problem) or not known.needs_redoing
-    return is_sound and not known.is_removed and (known.version, known.scanner) == (_version(entry), entry.scanner)
+    is_sound = bool(entry.problem) or not stored.needs_redoing
+    return is_sound and not stored.is_removed and (stored.version, stored.scanner) == (_version(entry), entry.scanner)
 
 
 def _version(entry: Entry) -> str:
     return digest(repr(left_out(entry, entry.problem))) if entry.problem else entry.version
 
 
-def _is_there(known: Known, entry: Entry | None) -> bool:
+def _is_there(stored: StoredResult, entry: Entry | None) -> bool:
     """The same instance in a far smaller file has been copied only in part."""
-    if entry is None or entry.problem or not entry.sop_uid or entry.sop_uid != known.sop_uid:
+    if entry is None or entry.problem or not entry.sop_uid or entry.sop_uid != stored.sop_uid:
         return entry is not None
-    return _size(entry.version) > 0.9 * _size(known.version)
+    return _size(entry.version) > 0.9 * _size(stored.version)
 
 
 def _size(version: str) -> int:
