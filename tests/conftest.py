@@ -24,7 +24,7 @@ def remembered_passes():
     """Hundreds of tests show the built-in model the same few phantoms, and its weights never change."""
     segment = Reference._segment
 
-    @lru_cache(200)
+    @lru_cache(800)
     def remembered(values, shape, mixed):
         with torch.inference_mode(False), torch.no_grad():
             pictures = torch.frombuffer(bytearray(values), dtype=torch.float32).view(shape)

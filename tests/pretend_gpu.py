@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cpu:1")
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "__deepcopy__", "expand_as", "view_as"}
@@ -13,8 +12,15 @@ def is_on_gpu(tensor):
     return getattr(tensor.untyped_storage(), "is_on_gpu", False)
 
 
+def _leaves(value):
+    """PyTorch's `tree_leaves` would take half of these tests' time."""
+    if isinstance(value, (list, tuple, dict)):
+        return [it for part in (value.values() if isinstance(value, dict) else value) for it in _leaves(part)]
+    return [value]
+
+
 def _placed(result, on_gpu):
-    for it in tree_leaves(result):
+    for it in _leaves(result):
         if isinstance(it, Tensor):
             it.untyped_storage().is_on_gpu = on_gpu
     return result
@@ -27,7 +33,7 @@ class PretendGpu(TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, func.__name__
-        leaves = tree_leaves((args, kwargs))
+        leaves = _leaves((args, kwargs))
         tensors = [it for it in leaves if isinstance(it, Tensor)]
         there = [is_on_gpu(it) for it in tensors]
         device = next(

@@ -19,6 +19,8 @@ from writers import (
 )
 
 import medtta
+from medtta.imaging.phantoms import chest
+from medtta.io.radiograph import read_radiograph
 from medtta.synthetic.dicom import save
 
 
@@ -171,3 +173,13 @@ def test_pictures_in_real_colour_are_skipped(tmp_path):
     write_png(tmp_path / "in/plain.png", PICTURE)
     skipped = [it.reason for it in medtta.adapt(tmp_path / "in", tmp_path / "run").results if it.status == "skipped"]
     assert len(skipped) == 4 and all("colour" in it for it in skipped)
+
+
+def test_large_jpeg_2000_is_decoded_near_the_models_size_and_gives_the_mask_of_the_whole(tmp_path):
+    picture = np.asarray(Image.fromarray(chest(0)[0]).resize((1200, 900), Image.Resampling.BICUBIC)).clip(0, 1)
+    dataset = stored(scaled(0, 4095, picture=picture), window=(2048, 4096))
+    save(dataset, tmp_path / "plain")
+    save(compressed(dataset, uid.JPEG2000Lossless, j2k), tmp_path / "packed")
+    assert dice(*(medtta.segment(tmp_path / it).mask for it in ("plain", "packed"))) > 0.995
+    decoded = read_radiograph(tmp_path / "packed", medtta.load_model().preprocessing.shrink).pixels
+    assert decoded.shape == (2 * 225, 2 * 300) and decoded.min() >= 0

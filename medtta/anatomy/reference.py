@@ -23,7 +23,7 @@ from medtta.imaging.geometry import onto_picture
 from medtta.imaging.prior import threshold_prior
 from medtta.imaging.ranges import unit_range
 from medtta.imaging.sides import without_specks
-from medtta.models.identity import weights_hash
+from medtta.models.identity import have_same_weights
 from medtta.models.loading import WEIGHTS, Model, load_model
 from medtta.models.upright import Upright
 from medtta.networks.reference import CLASSES
@@ -84,21 +84,25 @@ class Reference:
     def __init__(self, shipped: Model, head: ViewHead, own: Model | None = None) -> None:
         self.network: Any = shipped.network.network
         self.head, self.own = head, own
-        self._hash = (own or shipped).hash
-        self.name = f"{CONFIDENCE_VERSION}-{self._hash}"
+        self.name = f"{CONFIDENCE_VERSION}-{(own or shipped).hash}"
         self.device, self.mixed = torch.device("cpu"), False
+        self._on_each_device = {self.device: (self.network, head, own)}
 
     def is_network(self, network: nn.Module) -> bool:
         """Whether a network to adapt, perhaps wrapped, has the reference's own weights."""
         inner = network.network if isinstance(network, Upright) else network
         own = self.own.network.network if self.own else self.network
-        return type(inner) is type(own) and self._hash.startswith(weights_hash(inner))
+        return type(inner) is type(own) and have_same_weights(inner, own)
 
     def on(self, device: torch.device, mixed: bool = False) -> Reference:
-        with torch.inference_mode(False):
-            moved = copy.copy(self) if device == self.device else copy.deepcopy(self)
-            for module in (moved.network, moved.head, *([moved.own.network] if moved.own else [])):
-                module.to(device)
+        if device not in self._on_each_device:
+            with torch.inference_mode(False):
+                network, head, own = copy.deepcopy((self.network, self.head, self.own))
+                if own:
+                    own.network.to(device)
+                self._on_each_device[device] = network.to(device), head.to(device), own
+        moved = copy.copy(self)
+        moved.network, moved.head, moved.own = self._on_each_device[device]
         moved.device, moved.mixed = device, mixed
         return moved
 

@@ -20,6 +20,7 @@ from medtta.io.decoders import in_child_process
 from medtta.io.grid import Spacing
 from medtta.io.inventory import Entry, quiet_pydicom
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.models.preprocessing import PROBE_SHAPE, PROBE_SPACING
 from medtta.settings import Settings
 from medtta.transforms.load import decoded_spacing
@@ -62,7 +63,7 @@ def sampled_films(
         try:
             with quiet_pydicom():
                 read = in_child_process(
-                    read_radiograph, root / entry.file, MIN_SIDE, settings.is_inverted(entry.scanner)
+                    read_radiograph, root / entry.file, Shrink(MIN_SIDE), settings.is_inverted(entry.scanner)
                 )
         except MedttaError:
             continue

@@ -6,7 +6,7 @@ import sys
 
 from medtta.pipeline.progress import Progress
 
-UNUSED = ("ignite", "matplotlib.pyplot", "scipy.signal")
+UNUSED = ("ignite", "matplotlib", "scipy.signal")
 """MONAI imports these wherever it finds them, which doubles its own time."""
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h
 

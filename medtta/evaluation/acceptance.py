@@ -19,6 +19,7 @@ from medtta.evaluation.summaries import failure, interval_of
 from medtta.io.decoders import in_child_process
 from medtta.io.outlines import filled, mask_outline
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.io.text import now
 from medtta.io.thumbnail import SIDE, as_address, from_address
 from medtta.report.page import template
@@ -94,7 +95,9 @@ def _case(score: Score, scored: Scored, predictions: Predictions) -> dict[str, A
             if stored := made.view.get("picture"):
                 grey = from_address(stored)
             else:
-                pixels = made.turn.apply(in_child_process(read_radiograph, predictions.input / score.file, SIDE).pixels)
+                pixels = made.turn.apply(
+                    in_child_process(read_radiograph, predictions.input / score.file, Shrink(SIDE)).pixels
+                )
                 grey = ImageOps.contain(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), (SIDE, SIDE))
             outlines = {
                 "mask": mask_outline(made.turn.apply(made.mask), SIDE),

@@ -18,6 +18,7 @@ from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.reading import Subject, read_mask, read_numbers
 from medtta.io.outlines import from_script
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.pipeline.scan import take_survey
 from medtta.settings import Settings
 from medtta.store.classes import class_kinds, own_output
@@ -92,7 +93,7 @@ def of_another_tool(folder: Path, images: Path, classes: Sequence[str], not_inpu
     def read(result: Result) -> Prediction | None:
         if not result.has_mask:
             return None
-        shape = in_child_process(read_radiograph, survey.root / result.file, 64).shape
+        shape = in_child_process(read_radiograph, survey.root / result.file, Shrink(64)).shape
         subject = Subject(shape, entries[result.file].grid, result.sop_uid)
         label, nothing = masks.label(result.file, subject), np.zeros(shape, bool)
         found = masks.read(result.file, subject, label) if kinds else {}

@@ -20,6 +20,7 @@ from medtta.io.inventory import quiet_pydicom
 from medtta.io.labels.reading import read_mask, read_numbers
 from medtta.io.masks import png
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.io.sources import exists
 from medtta.io.tables import table_text
 from medtta.io.text import digest
@@ -123,7 +124,7 @@ def _write_pictures(index: Index, root: Path, picked: Sequence[Result], ledger: 
     def picture(result: Result) -> bytes:
         try:
             pixels = in_child_process(
-                read_radiograph, root / result.file, None, polarity.is_inverted(result.scanner)
+                read_radiograph, root / result.file, Shrink(), polarity.is_inverted(result.scanner)
             ).pixels
         except MedttaError as error:
             raise MedttaError(f"{result.file}: {error}") from None

@@ -1,5 +1,7 @@
 """Drawn pictures that look enough like radiographs to try the product on. None comes from a person."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import ndimage
 
@@ -8,6 +10,12 @@ Shape = tuple[int, int]
 
 def chest(seed: int, shape: Shape = (256, 256)) -> tuple[np.ndarray, np.ndarray]:
     """A frontal chest from 0 to 1, and its lungs without the heart."""
+    image, lungs = _drawn_chest(seed, tuple(shape))
+    return image.copy(), lungs.copy()
+
+
+@lru_cache(32)  # Each loading of a model, and each setting that `check` tries, asks for the same few.
+def _drawn_chest(seed: int, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(seed)
     y, x = canvas(rng, shape)
     side, left = np.abs(x), x > 0  # The patient's left is on the picture's right.

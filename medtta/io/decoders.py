@@ -23,8 +23,9 @@ from typing import Any
 from medtta.errors import FileProblem, MedttaError, Unreadable
 from medtta.io.limits import MAX_DECODE_SECONDS
 from medtta.io.radiograph import Radiograph, read_radiograph
+from medtta.io.shrink import Shrink
 
-Request = tuple[Path, int | None, bool | None]  # The arguments of read_radiograph
+Request = tuple[Path, Shrink, bool | None]  # The arguments of read_radiograph
 MOST_WAITING, WAITING_PIXELS = 16, 2**22
 # Otherwise glibc maps each full-size array afresh, and page faults take a quarter of the time.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
@@ -51,7 +52,7 @@ class Decoders:
         for request in requests:
             early = self._early.pop(request, None)
             pending.append(early or self._threads.submit(_call, read_radiograph, *request))
-            if len(pending) > max(self.count, _how_many_may_wait(min_side=request[1])):
+            if len(pending) > max(self.count, _how_many_may_wait(request[1].min_side)):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 

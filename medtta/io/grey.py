@@ -11,7 +11,7 @@ from medtta.errors import NotRadiograph
 from medtta.io.codecs import stored_values
 from medtta.io.dicom_header import numbers, text
 from medtta.io.grey_range import own_range, sampled
-from medtta.io.shrink import recentred, shrink_factor, shrunk
+from medtta.io.shrink import Shrink, recentred, shrink_factor, shrunk
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -20,17 +20,14 @@ LEAST_GRADED = 0.25
 """A window that leaves fewer of the pixels between black and white misses the picture."""
 LEAST_CONTRAST = 0.08
 """One that squeezes them into less of the grey scale is far too wide."""
-WAVELET_SLACK = 1.2
-"""JPEG 2000 may come this many times smaller than was asked for, since each further level takes four times as long."""
 LEAST_OPENING = 0.01
 """A shutter that shows less of the picture is a placeholder, such as all zeros."""
 
 
-def grey_values(dataset: Dataset, min_side: int | None) -> np.ndarray:
-    """As they are stored. JPEG 2000 may come smaller, towards `min_side`."""
-    least = round(min_side / WAVELET_SLACK) if min_side and not _hides_pixels(dataset) else None
-    shrink = shrink_factor((dataset.Rows, dataset.Columns), least)
-    return _grey(stored_values(dataset, shrink), dataset)
+def grey_values(dataset: Dataset, shrink: Shrink) -> np.ndarray:
+    """As they are stored. JPEG 2000 may come smaller."""
+    factor = 1 if _hides_pixels(dataset) else shrink.of_jpeg_2000((dataset.Rows, dataset.Columns))
+    return _grey(stored_values(dataset, factor), dataset)
 
 
 def displayed(values: np.ndarray, dataset: Dataset, min_side: int | None, inverted: bool | None) -> np.ndarray:
@@ -57,7 +54,7 @@ def displayed(values: np.ndarray, dataset: Dataset, min_side: int | None, invert
         picture = _through_table(curve, values)
         picture = shrunk(picture if hidden is None else picture * ~hidden, factor)
     picture = picture.astype(np.float32)
-    return picture if values.shape == shape else recentred(picture, shape)
+    return picture if values.shape == shape else recentred(picture, shape, min_side)
 
 
 def _hides_pixels(dataset: Dataset) -> bool:

@@ -19,7 +19,7 @@ from medtta.io.grey import displayed, grey_values
 from medtta.io.grey_range import own_range
 from medtta.io.limits import check_shape
 from medtta.io.pictures import picture_values
-from medtta.io.shrink import shrink_factor, shrunk
+from medtta.io.shrink import Shrink, shrink_factor, shrunk
 from medtta.io.sources import checksum, read_source
 from medtta.io.volumes import itk_values, nifti_values, open_itk, open_nifti
 
@@ -36,8 +36,8 @@ class Radiograph:
     """A hash of its stored values, whatever the file's name and header."""
 
 
-def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | None = None) -> Radiograph:
-    """Decode `path`, shrunk towards `min_side` where that is given. `inverted` overrides the file's polarity.
+def read_radiograph(path: Path, shrink: Shrink = Shrink(), inverted: bool | None = None) -> Radiograph:
+    """Decode `path`. `inverted` overrides the file's polarity.
 
     Raises:
         NotRadiograph, Unreadable: with the reason.
@@ -45,23 +45,23 @@ def read_radiograph(path: Path, min_side: int | None = None, inverted: bool | No
     with _decoding():
         kind, file = file_format(path), read_source(path)
         if kind != "dicom":
-            radiograph = _of_values(_values(kind, path, file), kind, min_side, inverted)
+            radiograph = _of_values(_values(kind, path, file), kind, shrink.min_side, inverted)
         elif dataset := read_dicom(file, pixels=True):
-            radiograph = _of_dataset(dataset, min_side, inverted)
+            radiograph = _of_dataset(dataset, shrink, inverted)
         else:  # What pydicom gives for a file that ends among its compressed pixels.
             raise Unreadable("the file is cut short")
         return replace(radiograph, checksum=checksum(file.getvalue()))
 
 
-def radiograph_of_dataset(dataset: Dataset, min_side: int | None, inverted: bool | None) -> Radiograph:
+def radiograph_of_dataset(dataset: Dataset, shrink: Shrink, inverted: bool | None) -> Radiograph:
     """Decoding may change the Dataset."""
     if "PixelData" not in dataset:
         raise Unreadable("the Dataset has no pixel data; was it read with stop_before_pixels?")
     with _decoding():
-        return _of_dataset(with_transfer_syntax(dataset), min_side, inverted)
+        return _of_dataset(with_transfer_syntax(dataset), shrink, inverted)
 
 
-def radiograph_of_array(array: Any, min_side: int | None, inverted: bool | None) -> Radiograph:
+def radiograph_of_array(array: Any, shrink: Shrink, inverted: bool | None) -> Radiograph:
     """Rows first, of any range. It may have axes of one, or three equal channels."""
     values = np.squeeze(array.detach().float().cpu().numpy() if hasattr(array, "detach") else np.asarray(array))
     if values.ndim == 3 and min(values.shape) in (3, 4):
@@ -71,13 +71,13 @@ def radiograph_of_array(array: Any, min_side: int | None, inverted: bool | None)
             f"expected a path, a Dataset or one picture's grey values, not {values.dtype} of shape {values.shape}"
         )
     check_shape(*values.shape)
-    return _of_values(np.nan_to_num(values, posinf=0, neginf=0), "picture", min_side, inverted)
+    return _of_values(np.nan_to_num(values, posinf=0, neginf=0), "picture", shrink.min_side, inverted)
 
 
-def _of_dataset(dataset: Dataset, min_side: int | None, inverted: bool | None) -> Radiograph:
+def _of_dataset(dataset: Dataset, shrink: Shrink, inverted: bool | None) -> Radiograph:
     check_radiograph(dataset)
-    values = grey_values(dataset, min_side)
-    pixels = 255 * displayed(values, dataset, min_side, inverted)
+    values = grey_values(dataset, shrink)
+    pixels = 255 * displayed(values, dataset, shrink.min_side, inverted)
     return Radiograph(pixels, (dataset.Rows, dataset.Columns), identity=_identity(values))
 
 

@@ -19,9 +19,17 @@ _NOT_LUNG_ITSELF = re.compile("non.?lung|not.?lung|lesion|nodule|mass|tumou?r|op
 
 
 def weights_hash(network: nn.Module) -> str:
+    return tensors_hash(_weights(network))[:32]
+
+
+def have_same_weights(first: nn.Module, second: nn.Module) -> bool:
+    ours, theirs = _weights(first), _weights(second)
+    return ours.keys() == theirs.keys() and all(it.cpu().equal(theirs[name].cpu()) for name, it in ours.items())
+
+
+def _weights(network: nn.Module) -> dict[str, Tensor]:
     """ITTA's f_w is left out: it changes no output, and a network that is built by hand lacks it."""
-    weights = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("learned_loss.")}
-    return tensors_hash(weights)[:32]
+    return {name: tensor for name, tensor in network.state_dict().items() if not name.startswith("learned_loss.")}
 
 
 def model_hash(network: nn.Module, parts: Iterable[Any]) -> str:
@@ -43,7 +51,8 @@ def _mentions_lung(name: str) -> bool:
 def tensors_hash(weights: dict[str, Tensor], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
     for name, tensor in sorted(weights.items()):
-        digest.update(name.encode() + tensor.detach().cpu().double().numpy().tobytes())
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().double().flatten().contiguous().numpy().data)
     return digest.hexdigest()
 
 

@@ -15,6 +15,7 @@ from medtta.errors import MedttaError
 from medtta.imaging.geometry import to_unit_square
 from medtta.imaging.turns import TURNS, Turn, nearest_turn
 from medtta.io.grid import Spacing
+from medtta.io.shrink import Shrink
 from medtta.models.outputs import plain_tensor
 from medtta.models.readers import conventions_of
 from medtta.transforms.load import LoadRadiograph, LoadRadiographd, loader_affine
@@ -25,7 +26,9 @@ Step = Callable[[Any], Any]
 PROBE_SHAPE = (480, 400)
 PROBE_SPACING = (0.85, 0.85)
 HEADROOM = 1.5
-"""Radiographs are decoded at about this many times the size that the model resizes them to."""
+"""Radiographs are decoded at no less than this many times the size that the model resizes them to."""
+BUILT_IN_SIDE = 256
+"""The built-in model sees the same decoded picture, at this size."""
 _LOADERS = (transforms.LoadImage, transforms.LoadImaged, LoadRadiograph, LoadRadiographd)
 # The picture arrives as (channel, H, W), so steps that only get a loader's output into that shape have no work.
 _SHAPING = ("EnsureChannelFirst", "AsChannelFirst", "AddChannel", "SqueezeDim", "ToDevice")
@@ -60,7 +63,7 @@ class Preprocessing:
         self.channels, self.value_range = channels, value_range
         self.steps = [step for step in steps if not isinstance(step, _LOADERS) and _kind(step) not in _SHAPING]
         self.kinds = [_kind(step) for step in self.steps]
-        self.min_side = self._min_side()
+        self.shrink = self._shrink()
         self.untracked: dict[int, Turn] = {}
         self.turn = Turn()
         self.turn = nearest_turn(self(_landmarks(), PROBE_SPACING, probing=True)[1])
@@ -95,15 +98,16 @@ class Preprocessing:
         other.value_range = value_range
         return other
 
-    def _min_side(self) -> int | None:
+    def _shrink(self) -> Shrink:
         """Shrinking while decoding is safe only if the first step that counts pixels is a resize."""
         if planned := next((step for step in self.steps if isinstance(step, ResampleToPland)), None):
-            return planned.min_side
+            return Shrink(planned.min_side)
         first = next((step for step in self.steps if _kind(step) not in _SCALE_FREE), None)
         if _kind(first) != "Resize":
-            return None
+            return Shrink()
         size = np.atleast_1d(getattr(first, "resizer", first).spatial_size)  # type: ignore[union-attr]
-        return round(HEADROOM * size.max()) if size.min() > 0 else None
+        side = int(size.max())
+        return Shrink(round(HEADROOM * side), max(side, BUILT_IN_SIDE)) if size.min() > 0 else Shrink()
 
 
 def _kind(step: Any) -> str:

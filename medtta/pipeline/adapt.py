@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medtta.io.decoders import Decoders, Request
+from medtta.io.shrink import Shrink
 from medtta.pipeline.job import Job
 from medtta.pipeline.model_info import ModelInfo, stamp_of
 from medtta.pipeline.progress import Progress
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from medtta.models.preprocessing import Step
     from medtta.pipeline.scheduling import Executor
 
-USUAL_MIN_SIDE = 384
+USUAL_SHRINK = Shrink(384, 256)
 """What a model of 256 px asks for. For any other, the early decoding goes unused."""
 EARLY_SCANNERS, EARLY_FILES = 3, 48
 CHECKED_FILMS = 4
@@ -118,4 +119,4 @@ def _first_files(survey: Survey, settings: Settings) -> Iterator[Request]:
     radiographs = sorted((it for it in survey.entries if not it.problem), key=lambda entry: (entry.key, entry.file))
     for scanner, _ in Counter(entry.scanner for entry in radiographs).most_common(EARLY_SCANNERS):
         for entry in [it for it in radiographs if it.scanner == scanner][:EARLY_FILES]:
-            yield survey.root / entry.file, USUAL_MIN_SIDE, settings.is_inverted(scanner)
+            yield survey.root / entry.file, USUAL_SHRINK, settings.is_inverted(scanner)

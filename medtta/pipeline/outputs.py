@@ -16,6 +16,7 @@ from medtta.io.derived import Edition, Standing
 from medtta.io.dicom_header import read_dicom
 from medtta.io.inventory import Entry
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.io.sources import open_source, read_source
 from medtta.io.volumes import open_nifti
 from medtta.report.preview import previews
@@ -67,7 +68,9 @@ def _overlay(source: Path, inverted: bool | None, case: Case, made: Segmentation
     """The radiograph is decoded again, since the model's copy is too small to look at."""
     from medtta.io.overlay import SIDE, background, drawn
 
-    picture = case.correction.put_right(in_child_process(read_radiograph, source, 3 * SIDE // 4, inverted).pixels)
+    picture = case.correction.put_right(
+        in_child_process(read_radiograph, source, Shrink(3 * SIDE // 4), inverted).pixels
+    )
     with open_source(source) as file:
         plain = background(read_dicom(file, pixels=False), picture, masks.mask, case.has_heart_on_wrong_side)
     lungs = [number for number, it in enumerate(masks.structures, 1) if it.is_lung]
@@ -80,7 +83,7 @@ def _overlay(source: Path, inverted: bool | None, case: Case, made: Segmentation
 
 def _crop(source: Path, inverted: bool | None, case: Case, masks: Masks) -> dict[Output, bytes]:
     """Upright, at the file's own resolution. For a model without lungs, the reference finds them."""
-    pixels = case.correction.put_right(in_child_process(read_radiograph, source, None, inverted).pixels)
+    pixels = case.correction.put_right(in_child_process(read_radiograph, source, Shrink(), inverted).pixels)
     picture = (pixels + 0.5).clip(0, 255).astype(np.uint8)
     has_lungs = not masks.structures or any(it.is_lung for it in masks.structures)
     lungs = masks.turn.apply(masks.mask) if has_lungs else case.examination.mask_of_size((256, 256))

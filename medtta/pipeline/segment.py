@@ -175,7 +175,7 @@ def _read(
     entry.scanner = scanner or entry.scanner
     if scanner and saved and not saved.file(scanner).exists():
         raise MedttaError(f"{saved.path} has no scanner {scanner!r}; `medtta state list` shows their names")
-    how = segmenter.model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
+    how = segmenter.model.preprocessing.shrink, segmenter.settings.is_inverted(entry.scanner)
     if isinstance(source, str | Path):
         return entry, in_child_process(read_radiograph, root / entry.file, *how)
     if isinstance(source, Dataset):

@@ -124,9 +124,9 @@ class Worker(Segmenter):
 
 
 def decoding(job: Job, model: Model, decoders: Decoders) -> Decode:
-    min_side = model.preprocessing.min_side
+    shrink = model.preprocessing.shrink
     return lambda entries: decoders.read(
-        (job.root / it.file, min_side, job.settings.is_inverted(it.scanner)) for it in entries
+        (job.root / it.file, shrink, job.settings.is_inverted(it.scanner)) for it in entries
     )
 
 

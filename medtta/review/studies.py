@@ -11,6 +11,7 @@ from medtta.io.decoders import Decoders
 from medtta.io.dicom_header import read_dicom, text
 from medtta.io.masks import png
 from medtta.io.outlines import from_script
+from medtta.io.shrink import Shrink
 from medtta.io.sources import open_source
 from medtta.review.decisions import CHANGED, has_changed, input_of, revision
 from medtta.review.spans import as_spans
@@ -47,7 +48,7 @@ def describe_study(index: Index, record: Record) -> dict[str, Any]:
 def full_picture(index: Index, record: Record, decoders: Decoders) -> bytes:
     """Upright, as it was segmented, and as a PNG that is barely compressed, since it stays on this machine."""
     inverted = Settings(polarity=index.fact("settings").get("polarity", {})).is_inverted(record.result.scanner)
-    (radiograph,) = decoders.read([(inside(input_of(index), record.file), None, inverted)])
+    (radiograph,) = decoders.read([(inside(input_of(index), record.file), Shrink(), inverted)])
     if isinstance(radiograph, MedttaError):
         raise radiograph
     pixels = (radiograph.pixels + 0.5).clip(0, 255).astype(np.uint8)

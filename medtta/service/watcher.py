@@ -14,6 +14,7 @@ from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.io.decoders import in_child_process
 from medtta.io.inventory import read_entry
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.io.sources import read_source, size_and_time
 from medtta.io.text import digest
 from medtta.io.walk import walk, with_members
@@ -118,7 +119,7 @@ class Watcher:
 
 def _decodes(path: Path) -> bool:
     try:
-        in_child_process(read_radiograph, path, 64, None)
+        in_child_process(read_radiograph, path, Shrink(64))
     except MedttaError as problem:
         return not isinstance(problem, Unreadable)
     return True

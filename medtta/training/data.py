@@ -20,6 +20,7 @@ from medtta.io.labels.classes import ClassLabels
 from medtta.io.labels.matching import match_labels
 from medtta.io.labels.reading import LabelFile, Subject, better_flip, read_label
 from medtta.io.radiograph import read_radiograph
+from medtta.io.shrink import Shrink
 from medtta.training.recipe import TrainingSet
 
 
@@ -66,7 +67,7 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
     labels = torch.full((len(entries), len(classes), side, side), torch.nan, dtype=torch.half)
     for index, entry in enumerate(entries):
         try:
-            radiograph = read_radiograph(root / entry.file, 2 * side)
+            radiograph = read_radiograph(root / entry.file, Shrink(2 * side))
             subject = Subject(radiograph.shape, entry.grid, entry.sop_uid)
             read = {folder: read_label(paths[entry.file], subject) for folder, paths in files.items()}
             masks = {folder: it.lungs() if folder == lung_folder else it.region for folder, it in read.items()}

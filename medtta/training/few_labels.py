@@ -144,7 +144,7 @@ def _example(
     """The input, and its classes' probabilities. Whatever the label doesn't say stays as the model sees it."""
     model = segmenter.model
     radiograph = in_child_process(
-        read_radiograph, root / entry.file, model.preprocessing.min_side, segmenter.settings.is_inverted(entry.scanner)
+        read_radiograph, root / entry.file, model.preprocessing.shrink, segmenter.settings.is_inverted(entry.scanner)
     )
     case, subject = segmenter.case(entry, radiograph), Subject(radiograph.shape, entry.grid, entry.sop_uid)
     image = F.interpolate(case.image[None], model.example.shape[-2:])

@@ -15,6 +15,7 @@ from medtta.io.grid import Spacing
 from medtta.io.inventory import Entry, quiet_pydicom, read_entry
 from medtta.io.radiograph import Radiograph, read_radiograph
 from medtta.io.scanners import assign_scanners, tags_to_read
+from medtta.io.shrink import Shrink
 from medtta.transforms.dictionary import EachKey
 
 __all__ = ["LoadRadiograph", "LoadRadiographd"]
@@ -73,7 +74,7 @@ class LoadRadiograph(Transform):
         with quiet_pydicom():
             entry = read_entry(path.parent, path.name, self.tags)
             try:
-                radiograph = in_child_process(read_radiograph, path, self.min_side)
+                radiograph = in_child_process(read_radiograph, path, Shrink(self.min_side))
             except MedttaError as error:
                 raise type(error)(f"{path}: {error}") from None
         assign_scanners([entry], path.parent, tags_chosen=self.tags_chosen, table=None)

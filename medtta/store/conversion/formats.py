@@ -52,5 +52,5 @@ def _format_1_hash(model: Any) -> str:
     from medtta.models.identity import tensors_hash  # It imports PyTorch, which the commands without a model never do.
 
     steps = model.preprocessing
-    start = repr((steps.kinds, steps.min_side, steps.turn.transpose, steps.turn.flips))
+    start = repr((steps.kinds, steps.shrink.min_side, steps.turn.transpose, steps.turn.flips))
     return tensors_hash(model.bundle.network.state_dict(), start.encode())
