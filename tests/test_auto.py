@@ -265,7 +265,7 @@ def test_a_huge_convolution_gives_pytorchs_values_and_gradients(monkeypatch, opt
 
 
 def test_a_large_models_fit_on_several_threads_is_the_same_with_any_number_of_workers(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr("medtta.pipeline.tasks.LARGE_MODEL", 0)
+    monkeypatch.setattr("medtta.models.loading.LARGE_MODEL", 0)
     for seed in range(4):
         write_chest(tmp_path / f"in/{seed}", seed, elsewhere, DeviceSerialNumber=str(seed % 2))
     one, two = (

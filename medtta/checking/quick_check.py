@@ -13,6 +13,7 @@ from medtta.anatomy.names import is_background, kind_of, side_of
 from medtta.anatomy.reference import Reference
 from medtta.checking.films import Film, drawn_films
 from medtta.checking.trial import Organ, Trial
+from medtta.devices import threads_per_operation
 from medtta.errors import MedttaError
 from medtta.imaging.ranges import unit_range
 from medtta.models.loading import Model
@@ -35,7 +36,8 @@ def quick_check(
 ) -> None:
     fault = ""
     if settings.check and not model.is_shipped:
-        with suppress(RuntimeError, ValueError):  # A picture that the model fails on gets its own row in the run.
+        # A picture that the model fails on gets its own row in the run.
+        with suppress(RuntimeError, ValueError), threads_per_operation(model.threads):
             fault = wrong_setting(model, settings, reference, films)
     if fault:
         raise MedttaError(

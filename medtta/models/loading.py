@@ -32,6 +32,8 @@ SHIPPED = {"default": "lungs", "anatomy": "anatomy"}
 """Each shipped model is a readout of the same weights."""
 
 ModelSource = str | Path | nn.Module | None
+LARGE_MODEL, LARGE_MODEL_THREADS = 5 * 10**11, 4
+"""In weights times pixels, such as 8 million at 256 px. Only such a model's convolutions gain from several threads."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,12 @@ class Model:
     @property
     def structures(self) -> tuple[Structure, ...]:
         return self.classes.structures
+
+    @property
+    def threads(self) -> int:
+        """For work that can't be shared out by radiograph, such as a fit."""
+        weights = sum(it.numel() for it in self.network.parameters())
+        return LARGE_MODEL_THREADS if weights * self.example[0, 0].numel() > LARGE_MODEL else 1
 
 
 def load_model(

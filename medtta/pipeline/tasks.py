@@ -22,8 +22,6 @@ from medtta.store.scanner_states import add_tensors
 CHUNK, STREAM_CHUNK = 16, 64
 CANDIDATES = 4 * SAMPLE
 """How many files are opened, at most, in search of a scanner's sample."""
-LARGE_MODEL, LARGE_MODEL_THREADS = 10**7, 4
-"""With so many weights, a fit takes minutes, and its convolutions are large enough to share among threads."""
 
 
 Task = Callable[[Worker], Iterator[TaskOutput]]
@@ -91,8 +89,7 @@ def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], w
                 opened.append(item)
             if isinstance(item, Opened) and runner.may_learn_from(item.case):
                 sample.offer(item.case, rank=item.entry.key)
-    is_large = sum(it.numel() for it in worker.model.network.parameters()) > LARGE_MODEL
-    with threads_per_operation(LARGE_MODEL_THREADS if is_large else 1):
+    with threads_per_operation(worker.model.threads):
         runner.fit(sample.cases)
     yield TaskOutput(learned=replace(_learned(worker, candidates[0].scanner), sample=sample_digest))
     yield from map(TaskOutput, worker.finish(opened))
