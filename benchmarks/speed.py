@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import product
+from itertools import cycle
 from pathlib import Path
 from timeit import timeit
 from typing import Any
@@ -21,11 +21,14 @@ from service import serving
 import medtta
 
 MEDTTA = [Path(sys.executable).with_name("medtta")]
+LARGE_MODELS = ("stock_30m", "stock_512")
 MONAI_LOOP = """
 import sys, pathlib, medtta
 from monai import data, transforms as T
 model = medtta.load_model(sys.argv[2])
-steps = T.Compose([medtta.LoadRadiograph(min_side=384), T.Resize((256, 256), mode="area"), T.ScaleIntensity()])
+side = model.example.shape[-1]
+load = medtta.LoadRadiograph(min_side=3 * side // 2)
+steps = T.Compose([load, T.Resize((side, side), mode="area"), T.ScaleIntensity()])
 inferer, abstain = medtta.AdaptiveInferer("tent"), medtta.Abstain()
 for batch in data.DataLoader(data.Dataset(sorted(pathlib.Path(sys.argv[1]).iterdir()), steps), num_workers=1):
     abstain(data.decollate_batch(inferer(batch, model.network))[0], batch[0])
@@ -105,32 +108,67 @@ def reviewing(run: Path, command: Sequence[Any] = MEDTTA) -> Iterator[Callable[.
 def growth(bench: Bench, out: Path) -> None:
     """Full-size files, each linked many times, with the outputs that take most memory."""
     files = sorted((bench.export("full-90", FIRST_THREE, "--full-size", "--limit", "30") / "dicom").iterdir())
-    for copies in (1, 10):
-        (folder := out / f"in-{copies}").mkdir()
-        for copy, path in product(range(copies), files):
-            (folder / f"{copy}-{path.name}").hardlink_to(path)
-        command = [*MEDTTA, "adapt", folder, "--model", bench.model("stock_batch"), "--format", "png,seg"]
-        report(f"adapt, {copies * len(files)} files", *command, "--out", out / f"run-{copies}")
+    for count in (90, 900):
+        command = [*MEDTTA, "adapt", linked(files, count, out / f"in-{count}"), "--model", bench.model("stock_batch")]
+        report(f"adapt, {count} files", *command, "--format", "png,seg", "--out", out / f"run-{count}")
 
 
 def large_models(bench: Bench, out: Path) -> None:
     """`stock_models.py` trains them. One scanner's films, at full size."""
-    files = sorted((bench.export("full-60", ["hannover"], "--full-size", "--limit", "60") / "dicom").iterdir())
-    for name in ("stock_512", "stock_30m"):
+    folder = sixty_films(bench) / "dicom"
+    for name in LARGE_MODELS:
         model, state = ["--model", bench.work / "models" / name], ["--state", out / f"{name}-state"]
-        report(f"{name}, one film", *MEDTTA, "adapt", files[0], *model, "--out", out / f"{name}-one")
+        report(f"{name}, one film", *MEDTTA, "adapt", min(folder.iterdir()), *model, "--out", out / f"{name}-one")
         for label, options in {"none": ["--method", "none"], "new": state, "known": state}.items():
-            report(
-                f"{name}, {label}",
-                *MEDTTA,
-                "adapt",
-                files[0].parent,
-                *model,
-                *options,
+            report(f"{name}, {label}", *MEDTTA, "adapt", folder, *model, *options, "--out", out / f"{name}-{label}")
+        copies = linked(sorted(folder.iterdir()), 1000, out / f"{name}-1000")
+        report(f"{name}, 1,000 known", *MEDTTA, "adapt", copies, *model, *state, "--out", out / f"{name}-many")
+        each(f"{name}, segment", partial(medtta.segment, model=model[1], state=state[1]), sorted(folder.iterdir())[:6])
+
+
+def large_models_other_commands(bench: Bench, out: Path) -> None:
+    """Training takes ten steps here. The rest of its time is in proportion to the steps."""
+    export = sixty_films(bench)
+    folder, labels, files = export / "dicom", ["--labels", export / "labels"], sorted((export / "dicom").iterdir())
+    for name in LARGE_MODELS:
+        model, run = bench.work / "models" / name, out / name / "tent"
+        run.parent.mkdir()
+        commands = {
+            "tent": ["adapt", folder, "--model", model, "--method", "tent", "--out", run],
+            "input": ["adapt", folder, "--model", model, "--method", "input", "--out", out / name / "input"],
+            "evaluate": ["evaluate", run, *labels],
+            "check": ["check", model, folder, "--out", out / name / "checked.yaml"],
+            "export": ["export", run, "--scanner", "hannover", "--steps", 10, "--out", out / name / "exported"],
+            "train --from": [
+                "train",
+                "--from",
+                model,
+                "--images",
+                folder,
+                *labels,
+                "--steps",
+                5,
                 "--out",
-                out / f"{name}-{label}",
-            )
-        each(f"{name}, segment", partial(medtta.segment, model=model[1], state=state[1]), files[:6])
+                out / name / "tuned",
+            ],
+        }
+        for label, command in commands.items():
+            report(f"{name}, {label}", *MEDTTA, *command)
+        report(f"{name}, MONAI loop with tent and Abstain", sys.executable, "-c", MONAI_LOOP, folder, model)
+        with serving(out / name, "--model", model) as service:
+            each(f"{name}, serve, a new scanner", lambda path: service.send(pydicom.dcmread(path)), files[:5])
+
+
+def sixty_films(bench: Bench) -> Path:
+    return bench.export("full-60", ["hannover"], "--full-size", "--limit", "60")
+
+
+def linked(files: Sequence[Path], count: int, folder: Path) -> Path:
+    """Each link is segmented anew."""
+    folder.mkdir()
+    for number, path in zip(range(count), cycle(files), strict=False):
+        (folder / f"{number}-{path.name}").hardlink_to(path)
+    return folder
 
 
 def under_load(bench: Bench, out: Path) -> None:
@@ -148,7 +186,8 @@ def under_load(bench: Bench, out: Path) -> None:
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    parts = {part.__name__: part for part in (against_stock, other_commands, growth, large_models, under_load)}
+    all_parts = against_stock, other_commands, growth, large_models, large_models_other_commands, under_load
+    parts = {part.__name__: part for part in all_parts}
     row("command", "time", "peak memory", "times as fast as stock")
     for name in bench.parts(parts):
         parts[name](bench, bench.fresh("speed"))

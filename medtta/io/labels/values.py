@@ -29,7 +29,7 @@ def picture_label(stored: Image.Image) -> np.ndarray:
     """One value a pixel, wherever the picture keeps its paint: grey, colour, palette or transparency."""
     image = ImageOps.exif_transpose(stored)
     if image.mode in ("1", "L", "F") or image.mode.startswith("I"):
-        return np.nan_to_num(np.asarray(image)).astype(np.uint8 if image.mode == "1" else np.asarray(image).dtype)
+        return np.nan_to_num(np.array(image, np.uint8 if image.mode == "1" else None), copy=False)
     rgba = np.asarray(image.convert("RGBA"))
     colour, alpha = rgba[..., :3], rgba[..., 3]
     if image.mode == "P" and np.ptp(colour.max(-1)) < PAINT_CHROMA:  # Class numbers, with no palette to speak of
