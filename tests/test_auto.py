@@ -1,5 +1,11 @@
 """The default method, on small networks that have only ever seen clean phantoms."""
 
+import re
+import signal
+import threading
+import time
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +14,10 @@ from monai import transforms as T
 from monai.data import DataLoader, Dataset, decollate_batch
 from phantom_models import UNET, elsewhere, phantoms, trained
 from torch.nn import functional as F
+from typer.testing import CliRunner
 
 import medtta
+from medtta.cli.commands import app
 from medtta.imaging.phantoms import chest
 
 
@@ -273,3 +281,26 @@ def test_a_large_models_fit_on_several_threads_is_the_same_with_any_number_of_wo
     )
     assert all(it.adapted for it in one.scanners) and torch.get_num_threads() == 1
     assert [it.confidence for it in one.results] == [it.confidence for it in two.results]
+
+
+def test_a_long_fit_shows_its_steps(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("medtta.pipeline.worker.TELL_SECONDS", 0)
+    write_chest(tmp_path / "in/0", 0, elsewhere, Manufacturer="[bold]")
+    shown = CliRunner().invoke(app, ["adapt", f"{tmp_path}/in", "--model", f"{bundle}", "--out", f"{tmp_path}/run"])
+    assert re.findall(r"Adapting to \[bold].*: step (\d) of 7", shown.stderr) == list("1234567")
+
+
+def test_ctrl_c_ends_a_long_fit_at_once_and_the_same_call_finishes_the_run(bundle, tmp_path, monkeypatch):
+    write_chest(tmp_path / "in/0", 0, elsewhere)
+    steps, adapt = [], partial(medtta.adapt, tmp_path / "in", tmp_path / "run", model=bundle)
+
+    def interrupting(*_):
+        steps.append(1)
+        if len(steps) == 1:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.5)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("medtta.adaptation.fine_tuning.adam_step", lambda *_, **__: interrupting())
+        adapt()
+    assert len(steps) < 7 and adapt().scanners[0].adapted

@@ -1,7 +1,7 @@
 """What every method shares: a private copy of the network, and a state that can be saved, loaded and reset."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -74,6 +74,8 @@ class Adapter:
         self.classes, self.knows_classes, self.seed = classes or OutputClasses(), classes is not None, seed
         self._is_mixed: bool | None = None if mixed and self.learns_mixed else False
         self.optimizer_state: OptimizerState = {}
+        self.on_step: Callable[[int, int], object] = lambda *_: None
+        """Called during a long fit with the steps just taken, and how many that part of it has."""
         self._live: State = {}
         self._start: State = {}
         self._trained: State = {}

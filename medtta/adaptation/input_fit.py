@@ -28,6 +28,7 @@ def fit_numbers(
     rate: float,
     generator: torch.Generator,
     has_gradients: bool,
+    progress: Callable[[int, int], object],
 ) -> None:
     """On `count` pictures. The learning rate starts at `rate` of its peak, and falls to zero."""
     size, start = min(BATCH, count), numbers.detach().clone()
@@ -39,6 +40,7 @@ def fit_numbers(
             numbers.grad = _probed_gradient(numbers, loss, batch, generator)
         if torch.nn.utils.clip_grad_norm_(numbers, LONGEST_GRADIENT).isfinite():
             adam_step([numbers], state, LEARNING_RATE * rate * (size / BATCH) ** 0.5 * (1 - step / steps), **BETAS)
+        progress(1, steps)
     numbers.grad = None
     if steps:
         _check_the_frame(numbers, start, loss, count)

@@ -167,7 +167,17 @@ class InputStage:
         steps, rate = math.ceil(steps * len(pictures) / SAMPLE) * self.can_measure_shift, 1 - float(self.progress)
         is_exact = passes_gradients(adapter.forward, pictures[0].image)
         generator = adapter.generator(self.pictures.add_(len(pictures)))
-        fit_numbers(self.numbers, adapter.optimizer_state, loss, len(pictures), steps, rate, generator, is_exact)
+        fit_numbers(
+            self.numbers,
+            adapter.optimizer_state,
+            loss,
+            len(pictures),
+            steps,
+            rate,
+            generator,
+            is_exact,
+            adapter.on_step,
+        )
         adapter.steps += steps
         self.progress.add_(pace(len(pictures))).clamp_(max=1)
 

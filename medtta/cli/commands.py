@@ -27,6 +27,7 @@ from medtta.cli.options import (
     Threshold,
     Trust,
 )
+from medtta.cli.progress import counting, working
 from medtta.cli.start_up import collect_rarely_until, skip_unused_imports
 
 app = typer.Typer(
@@ -55,7 +56,7 @@ def _options(
 def demo(out: Annotated[Path, Option(help="The run folder to write.")] = Path("demo_run")) -> None:
     """Try medtta on drawn chests: adapt, list the flagged studies, and score the masks."""
     display.line("This demo runs on synthetic phantoms. Its scores say nothing of real radiographs.")
-    with display.progress() as advance:
+    with counting() as advance:
         run, evaluation = medtta.demo(out, progress=advance)
     display.show_run(run)
     display.show_flagged(run.flagged)
@@ -67,7 +68,7 @@ def scan(
     input: Input, config: Config = None, scanner_tags: Tags = None, scanner_table: Table = None, json: Json = False
 ) -> None:
     """Show a folder's scanners, and what a run would skip. Reads headers only."""
-    with display.working("Reading headers"):
+    with working("Reading headers"):
         found = medtta.scan(input, config=config, scanner_tags=scanner_tags, scanner_table=scanner_table)
     (display.show_json if json else display.show_scan)(found)
 
@@ -97,7 +98,7 @@ def adapt(
     """Adapt to each scanner, write masks, and flag the studies that can't be trusted."""
     if not trust_model:
         skip_unused_imports()
-    with display.progress() as advance:
+    with counting() as advance:
         run = medtta.adapt(
             input,
             out,

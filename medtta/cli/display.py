@@ -4,8 +4,7 @@ import json
 import shlex
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,34 +51,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def _cell(value: Any) -> str:
     return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value))
-
-
-@contextmanager
-def progress(what: str = "radiographs") -> Iterator[Callable[[int, int], None]]:
-    """A bar in a terminal; in a log, a line at each tenth."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    is_terminal = sys.stderr.isatty()
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not is_terminal) as bar:
-        task = bar.add_task(what.capitalize(), total=None)
-
-        def advance(count: int, total: int) -> None:
-            bar.update(task, advance=count, total=total)
-            done = int(bar.tasks[0].completed)
-            if not is_terminal and count and 10 * done // total > 10 * (done - count) // total:
-                print(f"{done} of {total} {what}", file=sys.stderr, flush=True)
-
-        yield advance
-
-
-@contextmanager
-def working(what: str) -> Iterator[None]:
-    from rich.console import Console
-
-    with Console(stderr=True).status(what):
-        yield
 
 
 def show_json(result: Any) -> None:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import medtta
 from medtta.cli import display
 from medtta.cli.options import Config, Device, Ignore, Input, Json, Labels, Model, RunFolder, Trust
+from medtta.cli.progress import counting, working
 
 
 def sample(
@@ -21,7 +22,7 @@ def sample(
     seed: Annotated[int, Option(help="Give another number to pick other radiographs.")] = 0,
 ) -> None:
     """Pick the radiographs to label: at random within each scanner, one a patient."""
-    with display.working("Picking radiographs, and writing their pictures"):
+    with working("Picking radiographs, and writing their pictures"):
         picked = medtta.sample(run, count=count, out=out, with_masks=with_masks, seed=seed)
     display.show_sample(picked, run)
 
@@ -40,7 +41,7 @@ def evaluate(
 ) -> None:
     """Score masks against labels, for each scanner, and write an acceptance report."""
     options = {name: value for name, value in locals().items() if name != "json"}
-    with display.working("Scoring each mask against its label"):
+    with working("Scoring each mask against its label"):
         evaluation = medtta.evaluate(**options)
     if json:
         display.show_json(evaluation)
@@ -66,7 +67,7 @@ def compare(
 ) -> None:
     """Score several methods on one labelled folder."""
     options: dict[str, Any] = {"model": model, "trust_model": trust_model, "config": config, "device": device}
-    with display.progress() as advance:
+    with counting() as advance:
         result = medtta.compare(
             input, labels=labels, out=out, ignore=ignore, methods=methods, seeds=seeds, progress=advance, **options
         )
@@ -86,6 +87,6 @@ def calibrate(
 ) -> None:
     """Choose this site's threshold from labelled radiographs, with a guarantee."""
     options: dict[str, Any] = dict(locals())
-    with display.working("Scoring each mask against its label"):
+    with working("Scoring each mask against its label"):
         result = medtta.calibrate(**options)
     display.show_calibration(result, state)

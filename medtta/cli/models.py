@@ -13,6 +13,7 @@ from medtta.cli.options import (
     RunFolder,
     Trust,
 )
+from medtta.cli.progress import counting, working
 
 
 def check(
@@ -26,7 +27,7 @@ def check(
     trust_model: Trust = False,
 ) -> None:
     """Find or confirm a model's settings, by trying it on a few of your radiographs."""
-    with display.working("Trying the model with one setting after another"):
+    with working("Trying the model with one setting after another"):
         found = medtta.check(model, input, out=out, config=config, labels=labels, trust_model=trust_model)
     display.show_check(found)
 
@@ -43,7 +44,7 @@ def export(
 ) -> None:
     """Write one scanner's adapted model as a bundle that runs in plain MONAI."""
     options: dict[str, Any] = {"model": model, "trust_model": trust_model, "steps": steps, "device": device}
-    with display.progress("training steps") as advance:
+    with counting("training steps") as advance:
         made = medtta.export(run, scanner=scanner, out=out, onnx=onnx, progress=advance, **options)
     display.show_export(made)
 
@@ -67,10 +68,10 @@ def train(
     """Train a model from a recipe, or fine-tune one on a few labels, as a bundle that --model takes."""
     options: dict[str, Any] = dict(locals())
     if from_model:
-        with display.progress("training steps") as advance:
+        with counting("training steps") as advance:
             result = medtta.train(**options, on_stage=display.line, progress=advance)
         display.show_fine_tuning(result)
     else:
-        with display.working("Training"):
+        with working("Training"):
             result = medtta.train(**options, on_epoch=display.show_epoch)
         display.line(f"Chose epoch {result.chosen.number}. Use it with --model {out}")

@@ -8,7 +8,6 @@ from itertools import batched
 
 from medtta.adaptation.base import SAMPLE, Outcome
 from medtta.adaptation.methods import method_class
-from medtta.devices import threads_per_operation
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
@@ -89,8 +88,7 @@ def fit_scanner(tensors: str, sample_digest: str, candidates: Sequence[Entry], w
                 opened.append(item)
             if isinstance(item, Opened) and runner.may_learn_from(item.case):
                 sample.offer(item.case, rank=item.entry.key)
-    with threads_per_operation(worker.model.threads):
-        runner.fit(sample.cases)
+    worker.fit(candidates[0].scanner, sample.cases)
     yield TaskOutput(learned=replace(_learned(worker, candidates[0].scanner), sample=sample_digest))
     yield from map(TaskOutput, worker.finish(opened))
 

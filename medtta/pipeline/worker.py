@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from medtta.abstention.trust import Rule
 from medtta.anatomy.reference import Reference
+from medtta.devices import threads_per_operation
 from medtta.engine.case import Case
 from medtta.engine.masks import Masks
 from medtta.engine.runner import Runner, Segmentation, Snapshot
@@ -17,6 +18,7 @@ from medtta.io.radiograph import Radiograph
 from medtta.models.loading import Model
 from medtta.pipeline.job import Job
 from medtta.pipeline.outputs import encoded
+from medtta.pipeline.progress import fit_log
 from medtta.pipeline.segmenter import Segmenter, class_results
 from medtta.reasons import because
 from medtta.store.layout import DICOM
@@ -25,6 +27,7 @@ from medtta.store.records import Record, left_out, result_for
 from medtta.store.scanner_states import tensors_of
 
 GPU_BATCH = 16
+TELL_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,23 @@ class Worker(Segmenter):
             if self.stop.is_set():
                 raise InterruptedError
             yield problem_record(entry, decoded) if isinstance(decoded, FileProblem) else self._open(entry, decoded)
+
+    def fit(self, scanner: str, sample: Sequence[Case]) -> None:
+        """It may take minutes, so it says how far it is, and can be stopped at any step."""
+        taken, told = 0, time.monotonic()
+
+        def on_step(count: int, total: int) -> None:
+            nonlocal taken, told
+            if self.stop.is_set():
+                raise InterruptedError
+            if time.monotonic() - told > TELL_SECONDS:
+                told = time.monotonic()
+                fit_log.info("Adapting to %s: step %d of %d", scanner, taken + count, total)
+            taken = (taken + count) % total
+
+        self.runner.adapter.on_step = on_step
+        with threads_per_operation(self.model.threads):
+            self.runner.fit(sample)
 
     def finish(self, items: Iterable[Read]) -> Iterator[Record]:
         """Segment with the state frozen, and store each file's outputs."""

@@ -1,0 +1,58 @@
+"""Showing that a command is at work: in a terminal a bar or a spinner, and in a log a line now and then."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from medtta.io.text import printable
+from medtta.pipeline.progress import Progress, fit_log
+
+
+class _Passing(logging.Handler):
+    def __init__(self, show: Callable[[str], object]) -> None:
+        super().__init__()
+        self.show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(printable(record.getMessage()))
+
+
+@contextmanager
+def counting(what: str = "radiographs") -> Iterator[Progress]:
+    """In a log, a line at each tenth."""
+    from rich import progress
+    from rich.console import Console
+
+    is_terminal = sys.stderr.isatty()
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    title = progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(
+        *title, *columns, console=Console(stderr=True), transient=True, disable=not is_terminal
+    ) as bar:
+        task = bar.add_task(what.capitalize(), total=None)
+
+        def advance(count: int, total: int) -> None:
+            bar.update(task, advance=count, total=total, description=what.capitalize())
+            done = int(bar.tasks[0].completed)
+            if not is_terminal and count and 10 * done // total > 10 * (done - count) // total:
+                _log(f"{done} of {total} {what}")
+
+        fit_log.setLevel(logging.INFO)
+        fit_log.addHandler(handler := _Passing((lambda it: bar.update(task, description=it)) if is_terminal else _log))
+        try:
+            yield advance
+        finally:
+            fit_log.removeHandler(handler)
+
+
+@contextmanager
+def working(what: str) -> Iterator[None]:
+    from rich.console import Console
+
+    with Console(stderr=True).status(what):
+        yield
+
+
+def _log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
