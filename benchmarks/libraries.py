@@ -19,7 +19,7 @@ from medtta.evaluation.measures import hd95, outline
 from medtta.imaging.phantoms import chest
 from medtta.io.grey import displayed
 from medtta.io.masks import png
-from medtta.report.preview import _edge
+from medtta.io.thumbnail import _edge
 from medtta.synthetic.dicom import synthetic_dicom
 
 SHAPE = (2800, 2300)

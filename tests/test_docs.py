@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -117,3 +118,9 @@ def test_the_reference_names_every_setting_and_command():
     reference = (ROOT / "docs/reference.md").read_text()
     assert [name for name in medtta.Settings.model_fields if f"`{name}" not in reference] == []
     assert [it.callback for it in app.registered_commands if f"medtta {it.callback.__name__}" not in reference] == []
+
+
+def test_the_benchmarks_that_the_docs_name_can_be_imported(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for name in {*re.findall(r"`(?:benchmarks/)?(\w+\.py)`", (ROOT / "docs/benchmarks.md").read_text())}:
+        assert runpy.run_path(ROOT / "benchmarks" / name), name
