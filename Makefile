@@ -8,9 +8,6 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/medtta demo
 
-# Otherwise glibc maps each large array afresh.
-test: export MALLOC_MMAP_THRESHOLD_ = 33554432
-test: export MALLOC_TRIM_THRESHOLD_ = 134217728
 test: .venv/tools
 	$(BIN)/pytest -q -n 2 --dist worksteal
 

@@ -13,8 +13,10 @@ from playwright.sync_api import sync_playwright
 
 import medtta
 from medtta.anatomy.reference import Reference, load_reference
+from medtta.io.memory import keep_freed_memory
 
 gc.freeze()  # Each full collection would walk PyTorch's and MONAI's million objects.
+keep_freed_memory(256)
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # For subprocesses too: spinning threads crawl while tests share the cores.
 

@@ -7,14 +7,14 @@ import warnings
 
 from medtta.cli.commands import app
 from medtta.cli.display import error_line
-from medtta.cli.start_up import keep_freed_memory
 from medtta.errors import MedttaError
+from medtta.io.memory import keep_freed_memory
 
 
 def main() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # PyTorch's threads would spin while a busy core holds one up.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors in huge pages, with far fewer page faults
-    keep_freed_memory()
+    keep_freed_memory(256)
     warnings.filterwarnings("ignore", "Nothing to adapt")  # Each scanner's line says so.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

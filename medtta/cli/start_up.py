@@ -1,6 +1,5 @@
-"""Shortcuts that only the owner of a process may take."""
+"""Shortcuts while PyTorch and MONAI load, which only the owner of a process may take."""
 
-import ctypes
 import gc
 import sys
 
@@ -8,14 +7,6 @@ from medtta.pipeline.progress import Progress
 
 UNUSED = ("ignite", "matplotlib", "scipy.signal")
 """MONAI imports these wherever it finds them, which doubles its own time."""
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h
-
-
-def keep_freed_memory() -> None:
-    """Otherwise glibc hands each large tensor back to the kernel, and page faults take a tenth of a run."""
-    if sys.platform == "linux":
-        for setting, megabytes in ((M_MMAP_THRESHOLD, 32), (M_TOP_PAD, 64), (M_TRIM_THRESHOLD, 256)):
-            ctypes.CDLL(None).mallopt(setting, megabytes * 2**20)
 
 
 def skip_unused_imports() -> None:

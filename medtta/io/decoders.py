@@ -22,13 +22,12 @@ from typing import Any
 
 from medtta.errors import FileProblem, MedttaError, Unreadable
 from medtta.io.limits import MAX_DECODE_SECONDS
+from medtta.io.memory import keep_freed_memory
 from medtta.io.radiograph import Radiograph, read_radiograph
 from medtta.io.shrink import Shrink
 
 Request = tuple[Path, Shrink, bool | None]  # The arguments of read_radiograph
 MOST_WAITING, WAITING_PIXELS = 16, 2**22
-# Otherwise glibc maps each full-size array afresh, and page faults take a quarter of the time.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
 
 class Decoders:
@@ -120,7 +119,7 @@ def _start() -> subprocess.Popen:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # Warnings quote header values.
-        env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"} | _KEEP_FREED_MEMORY,
+        env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
     )
 
 
@@ -134,6 +133,7 @@ def _serve() -> None:
     for ending in (signal.SIGINT, signal.SIGTERM):  # A terminal and systemd send them to children too.
         signal.signal(ending, signal.SIG_IGN)
     warnings.simplefilter("ignore")
+    keep_freed_memory(64)
     if os.name == "posix":
         os.nice(5)  # A parent's thread that is kept from its core while it holds the GIL stops all the others.
     answers = os.fdopen(os.dup(1), "wb")
