@@ -290,7 +290,11 @@ def test_a_long_fit_shows_its_steps(bundle, tmp_path, monkeypatch):
     assert re.findall(r"Adapting to \[bold].*: step (\d) of 7", shown.stderr) == list("1234567")
 
 
-def test_ctrl_c_ends_a_long_fit_at_once_and_the_same_call_finishes_the_run(bundle, tmp_path, monkeypatch):
+def test_ctrl_c_ends_a_long_fit_at_once_and_the_same_call_finishes_the_run(bundle, tmp_path, monkeypatch, request):
+    # A process that a script starts in the background ignores Ctrl+C.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     write_chest(tmp_path / "in/0", 0, elsewhere)
     steps, adapt = [], partial(medtta.adapt, tmp_path / "in", tmp_path / "run", model=bundle)
 

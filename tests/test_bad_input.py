@@ -76,7 +76,7 @@ def test_a_truncated_file_never_gets_a_mask(tmp_path):
     } == {}
 
 
-@pytest.mark.parametrize("fault", ["os.abort()", "time.sleep(60)"])
+@pytest.mark.parametrize("fault", ["os.abort()", pytest.param("time.sleep(60)", marks=pytest.mark.stress)])
 def test_a_decoder_that_crashes_or_hangs_costs_one_row(export, tmp_path, monkeypatch, fault):
     script = (
         "import os, time; from medtta.io import sources; read = sources.read_source\n"
@@ -117,8 +117,9 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
 
     script = (
         "import sys, pathlib; from medtta.io.decoders import Decoders; import medtta\n"
+        "from medtta.io.shrink import Shrink\n"
         "folder = pathlib.Path(sys.argv[1]); pool = Decoders(1); assert len(medtta.scan(folder).left_out) == 5\n"
-        "print(*pool.read((path, None, None) for path in folder.iterdir()), sep='\\n'); pool.close()"
+        "print(*pool.read((path, Shrink(), None) for path in folder.iterdir()), sep='\\n'); pool.close()"
     )
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path],

@@ -96,6 +96,7 @@ def test_tasks_that_are_cut_off_at_every_write_and_run_again_give_an_unbroken_ru
 
 
 @pytest.mark.parametrize(("lost", "message"), [("scheduler", "scheduler was lost"), ("workers", "no worker")])
+@pytest.mark.stress
 def test_a_lost_cluster_ends_the_run_with_a_message(cluster, tmp_path, monkeypatch, lost, message):
     address, workers, scheduler = cluster
     folder = write_export(tmp_path / "export", ["A"], 2) / "dicom"

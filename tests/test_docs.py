@@ -21,7 +21,7 @@ import medtta
 from medtta.cli.commands import app
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW = ("tutorial.md", "training.md")
+SLOW = ("tutorial.md", "training.md", "workflows.md", "methods.md")
 NEVER_END = ("medtta review", "medtta serve")
 
 

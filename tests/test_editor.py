@@ -157,6 +157,7 @@ def test_no_slip_loses_work_or_approves_what_was_not_seen(run, page):
     assert decisions(run) == [("a.dcm", "accepted"), ("b.dcm", "corrected")] and mask_of(run, "b.dcm")[140, 60]
 
 
+@pytest.mark.stress
 def test_a_lost_connection_is_said_and_the_old_tab_and_link_work_again(run, tab):
     with serving(run.path) as first:
         page = tab(link := f"{first}#status=all&open=a.dcm")

@@ -192,6 +192,7 @@ def test_calibration_counts_a_failure_of_any_class(model, tmp_path):
         medtta.calibrate(run.path, class_dice="clavicles=0.99", **options)
 
 
+@pytest.mark.stress
 def test_drift_names_the_class_that_has_fallen(model, tmp_path):
     options = {"model": model, "method": "none", "state": tmp_path / "state"}
     for day, draw in enumerate([lambda seed: film(seed)[0], without_bones]):
@@ -291,6 +292,7 @@ def test_the_input_adapter_changes_no_weight(net):
     assert kept and all(torch.equal(it, net.state_dict()[name]) for name, it in kept.items())
 
 
+@pytest.mark.stress
 def test_a_model_without_lungs_works_through_every_output(tmp_path):
     net = trained(1, lambda logits, labels: F.binary_cross_entropy_with_logits(logits[:, 0], (labels == OPACITY) * 1.0))
     model = as_bundle(tmp_path / "model", net, ["opacity"])

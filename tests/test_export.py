@@ -92,6 +92,7 @@ def test_a_few_labels_teach_their_own_convention_and_unlabelled_radiographs_are_
         medtta.train(from_model=bundle, **folders, out=tmp_path / "other")
 
 
+@pytest.mark.stress
 def test_a_network_of_several_outputs_that_fails_in_bfloat16_is_exported_and_fine_tuned(source, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": True})
     scripts = write_bundle(tmp_path / "model", CONFIG, source.state_dict()) / "scripts"

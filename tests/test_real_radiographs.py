@@ -61,10 +61,10 @@ def test_real_slices_and_other_parts_are_never_accepted(shared, tmp_path):
 @pytest.mark.parametrize(
     ("model", "site", "least"),
     [
-        ("stock_clavicles_softmax", "jsrt", {"heart": 0.93, "clavicles": 0.85}),
+        pytest.param("stock_clavicles_softmax", "jsrt", {"heart": 0.93, "clavicles": 0.85}, marks=pytest.mark.stress),
         ("stock_clavicles_softmax", "jsrt_bedside", {"heart": 0.9, "clavicles": 0.8}),
-        ("stock_no_lungs", "jsrt_flat", {"clavicles": 0.75}),
-        ("stock_infection", "infection", {"infection": 0.55}),
+        pytest.param("stock_no_lungs", "jsrt_flat", {"clavicles": 0.75}, marks=pytest.mark.stress),
+        pytest.param("stock_infection", "infection", {"infection": 0.55}, marks=pytest.mark.stress),
     ],
 )
 def test_no_class_of_a_stock_model_falls_under_none(shared, tmp_path, model, site, least):
@@ -91,6 +91,7 @@ def test_a_slight_trim_is_noted_and_a_real_cut_is_flagged(shared):
 
 
 @pytest.mark.parametrize("is_ill", [False, True], ids=["all healthy", "all ill"])
+@pytest.mark.stress
 def test_a_finding_is_told_from_anatomy_without_its_name(shared, tmp_path, is_ill):
     site = shared / "sites/infection_bedside"
     labels = [it for it in sorted(site.glob("infection/*")) if np.asarray(Image.open(it)).any() == is_ill][:8]

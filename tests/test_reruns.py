@@ -74,6 +74,7 @@ def kill_and_finish(tmp_path, method, kills, each):
     ]
 
 
+@pytest.mark.stress
 def test_killed_runs_finish_as_an_unbroken_one(tmp_path):
     kill_and_finish(tmp_path, "tent", kills=2, each=6)
 
@@ -84,7 +85,14 @@ def test_twenty_kills(tmp_path, method):
     kill_and_finish(tmp_path, method, kills=20, each=60)
 
 
-@pytest.mark.parametrize("options", [{"method": "auto"}, {"method": "sar"}, {"method": "tent", "episode": "image"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "auto"},
+        {"method": "sar"},
+        pytest.param({"method": "tent", "episode": "image"}, marks=pytest.mark.stress),
+    ],
+)
 def test_a_full_disk_stops_the_run_and_the_same_call_finishes_it(export, tmp_path, monkeypatch, options):
     write, room = objects.write_atomically, iter(range(14))
 
