@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -122,8 +121,17 @@ class AutoAdapter(InputAdapter):
         rate = 1 - float(self.progress)  # Later samples must not undo the earlier ones.
         mixed = self.is_mixed(pictures[0].image)
         lungs_alone = replace(self.classes, structures=())  # It has no say on the rest.
-        options: dict[str, Any] = {"taken": int(self.steps), "progress": self.on_step}
-        fine_tune(self.student, examples, lungs_alone, steps, rate, self.generator(), mixed, **options)
+        fine_tune(
+            self.student,
+            examples,
+            lungs_alone,
+            steps,
+            rate,
+            self.generator(),
+            mixed,
+            taken=int(self.steps),
+            progress=self.on_step,
+        )
         self.steps += steps
         self.progress.add_(pace(len(pictures))).clamp_(max=1)
         self.round_changes(self.weights)

@@ -25,11 +25,12 @@ from medtta.imaging.ranges import unit_range
 from medtta.imaging.sides import without_specks
 from medtta.models.identity import have_same_weights
 from medtta.models.loading import WEIGHTS, Model, load_model
+from medtta.models.preprocessing import BUILT_IN_SIDE
 from medtta.models.upright import Upright
 from medtta.networks.reference import CLASSES
 from medtta.reasons import Reason
 
-SIZE = (256, 256)
+SIZE = (BUILT_IN_SIDE, BUILT_IN_SIDE)
 FRAME_GRID = 128
 CONFIDENCE_VERSION = 6
 """Raised whenever confidences change, which ends the calibrations that were made with them."""
