@@ -272,19 +272,21 @@ def test_a_huge_convolution_gives_pytorchs_values_and_gradients(monkeypatch, opt
     assert torch.allclose(*(torch.autograd.grad(it.square().sum(), images)[0] for it in (ours, theirs)), atol=1e-5)
 
 
-def test_a_large_models_fit_on_several_threads_is_the_same_with_any_number_of_workers(bundle, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["auto", "tent"])
+def test_a_large_model_on_several_threads_is_the_same_with_any_number_of_workers(bundle, tmp_path, monkeypatch, method):
     monkeypatch.setattr("medtta.models.loading.LARGE_MODEL", 0)
     for seed in range(4):
         write_chest(tmp_path / f"in/{seed}", seed, elsewhere, DeviceSerialNumber=str(seed % 2))
     one, two = (
-        medtta.adapt(tmp_path / "in", tmp_path / f"{it}", model=bundle, config={"workers": it}) for it in (1, 2)
+        medtta.adapt(tmp_path / "in", tmp_path / f"{it}", model=bundle, method=method, config={"workers": it})
+        for it in (1, 2)
     )
     assert all(it.adapted for it in one.scanners) and torch.get_num_threads() == 1
     assert [it.confidence for it in one.results] == [it.confidence for it in two.results]
 
 
 def test_a_long_fit_shows_its_steps(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr("medtta.pipeline.worker.TELL_SECONDS", 0)
+    monkeypatch.setattr("medtta.progress.TELL_SECONDS", 0)
     write_chest(tmp_path / "in/0", 0, elsewhere, Manufacturer="[bold]")
     shown = CliRunner().invoke(app, ["adapt", f"{tmp_path}/in", "--model", f"{bundle}", "--out", f"{tmp_path}/run"])
     assert re.findall(r"Adapting to \[bold].*: step (\d) of 7", shown.stderr) == list("1234567")

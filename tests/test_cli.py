@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, rows
+from helpers import ROOT, rows, write_export
 from typer.testing import CliRunner
 
 import medtta
@@ -120,3 +120,23 @@ def test_each_methods_config_spells_out_its_defaults(method):
     settings = medtta.Settings.load(ROOT / "configs" / f"{method}.yaml")
     assert settings.model_dump() == medtta.Settings(method=method).model_dump()
     assert settings.for_method.model_fields_set
+
+
+def test_long_commands_say_how_far_they_are(bundle, tmp_path, monkeypatch):
+    def told(*arguments):
+        done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stderr.splitlines()
+
+    export, run = write_export(tmp_path / "export", scanners=["A"], each=5), tmp_path / "run"
+    folder, labels = export / "dicom", ["--labels", export / "labels"]
+    medtta.adapt(folder, run, model=bundle, method="none")
+    monkeypatch.setattr("medtta.progress.TELL_SECONDS", 1000)
+    assert told("evaluate", run, *labels) == []
+    monkeypatch.setattr("medtta.progress.TELL_SECONDS", 0)
+    assert "Reading headers: file 5" in told("scan", folder)
+    assert told("evaluate", run, *labels) == [f"Scoring: radiograph {it} of 5" for it in range(1, 6)]
+    assert "Scoring: radiograph 5 of 5" in told("calibrate", run, *labels, "--state", tmp_path / "state", "--rate", 0.5)
+    assert "Writing: picture 2 of 2" in told("sample", run, "--count", 2, "--out", tmp_path / "sample")
+    assert "Trying the model: setting 3" in told("check", bundle, folder / "A0.dcm", "--out", tmp_path / "it.yaml")
+    assert "Reading: radiograph 5 of 5" in told("export", run, "--scanner", "A", "--steps", 1, "--out", tmp_path / "it")

@@ -1,84 +1,26 @@
 """Every Python snippet and every command in the docs runs, in the order of its page."""
 
-import os
 import re
 import runpy
-import shlex
-import shutil
-import subprocess
-import sys
-import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import typer
-from helpers import ROOT, program
-from pacs import free_port, until
-from typer.testing import CliRunner
+from helpers import ROOT
+from manual import PAGES, blocks, commands, enter_clone, run
+from pacs import until
 
 import medtta
 from medtta.cli.commands import app
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SLOW = ("tutorial.md", "training.md", "workflows.md", "methods.md")
-NEVER_END = ("medtta review", "medtta serve")
-
-
-def blocks(page):
-    return re.findall(r"^ *```(\w+)\n(.*?)^ *```", page.read_text(), re.S | re.M)
-
-
-def commands(code):
-    return [re.sub(r" +#.*", "", it) for it in code.replace("\\\n", "").splitlines()]
-
-
-def start(command, held):
-    """In the background, until it is ready."""
-    log = Path(f"log-{time.monotonic_ns()}")
-    process = subprocess.Popen(shlex.split(command), stdout=held.enter_context(log.open("w")), stderr=subprocess.STDOUT)
-    held.callback(lambda: (process.terminate(), process.wait(60)))
-    while program_name(command) != "storescp" and not re.search(
-        "http://|Listening|Scheduler at|Registered", log.read_text()
-    ):
-        assert process.poll() is None, log.read_text()
-        time.sleep(0.1)
-
-
-def program_name(command):
-    return Path(program(command.split()[0])).name
-
-
-def with_free_ports(command, ports):
-    def free(found):
-        return ports.setdefault(found[0], str(free_port()))
-
-    return re.sub(r"\b(8786|11112|11113)\b", free, command + " --port 11112" * command.startswith("medtta serve"))
-
-
-def run(command, held, ports):
-    if command.startswith("pip install"):  # tests/test_install.py does that.
-        return
-    is_lasting = command.endswith("&") or command.startswith(NEVER_END)
-    command = with_free_ports(command.removesuffix("&"), ports)
-    if is_lasting:
-        start(command, held)
-    elif command.startswith("medtta "):
-        assert CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False).exit_code == 0, command
-    else:
-        subprocess.run(["bash", "-ec", command], check=True, timeout=300)
 
 
 @pytest.mark.parametrize(
     "page", [pytest.param(it, id=it.name, marks=[pytest.mark.stress] * (it.name in SLOW)) for it in PAGES]
 )
 def test_snippets_run(page, tmp_path, monkeypatch):
-    for folder in ("sample_data", "configs", "medtta/weights/default"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("BROWSER", "true")
-    monkeypatch.setenv("PYTHONSAFEPATH", "1")  # The copy of the weights must not pass for the package.
+    enter_clone(tmp_path, monkeypatch)
     names, ports = {}, {}
     with ExitStack() as held:
         for language, code in blocks(page):
@@ -94,8 +36,8 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_that_need_a_hospital_or_its_data_name_real_options(page):
-    """The `text` blocks: synopses, the service's unit file, and training the built-in model."""
+def test_templates_name_real_options(page):
+    """The `text` blocks. test_docs_templates.py runs them, but without their optional parts."""
     for code in (code for language, code in blocks(page) if language == "text"):
         for name, rest in re.findall(r"(?:^|/bin/)medtta (state \w+|\w+)(.*(?:\n +[-[].*)*)", code, re.M):
             command = typer.main.get_command(app)

@@ -17,6 +17,7 @@ from medtta.models.files import described_preprocessing
 from medtta.models.loading import try_on_phantom
 from medtta.models.outputs import sums_to_one
 from medtta.models.preprocessing import Preprocessing
+from medtta.progress import Tally
 from medtta.settings import ModelSettings
 
 USUAL = {"size": 256, "normalisation": "min_max"}
@@ -42,6 +43,7 @@ class Search:
     def __init__(self, bundle: Bundle, films: Sequence[Film], drawn: Sequence[Film]) -> None:
         self.bundle, self.films, self.drawn = bundle, films, drawn
         self._tried: dict[str, Tried | MedttaError] = {}
+        self._tally = Tally("Trying the model: setting")
 
     def best(self, start: ModelSettings) -> ModelSettings:
         best = self._running(start)
@@ -53,6 +55,7 @@ class Search:
 
     def tried(self, settings: ModelSettings) -> Tried | MedttaError:
         if (key := repr(settings.model_dump())) not in self._tried:
+            self._tally.advance()
             try:
                 bundle = replace(self.bundle, preprocessing=build_preprocessing(described_preprocessing(settings)))
                 steps, network, _ = try_on_phantom(bundle, settings)

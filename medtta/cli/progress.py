@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from medtta.io.text import printable
-from medtta.pipeline.progress import Progress, fit_log
+from medtta.progress import Progress, progress_log
 
 
 class _Passing(logging.Handler):
@@ -38,20 +38,27 @@ def counting(what: str = "radiographs") -> Iterator[Progress]:
             if not is_terminal and count and 10 * done // total > 10 * (done - count) // total:
                 _log(f"{done} of {total} {what}")
 
-        fit_log.setLevel(logging.INFO)
-        fit_log.addHandler(handler := _Passing((lambda it: bar.update(task, description=it)) if is_terminal else _log))
-        try:
+        with _telling(lambda it: bar.update(task, description=it)):
             yield advance
-        finally:
-            fit_log.removeHandler(handler)
 
 
 @contextmanager
 def working(what: str) -> Iterator[None]:
     from rich.console import Console
+    from rich.text import Text
 
-    with Console(stderr=True).status(what):
+    with Console(stderr=True).status(what) as status, _telling(lambda it: status.update(Text(it))):
         yield
+
+
+@contextmanager
+def _telling(in_terminal: Callable[[str], object]) -> Iterator[None]:
+    progress_log.setLevel(logging.INFO)
+    progress_log.addHandler(handler := _Passing(in_terminal if sys.stderr.isatty() else _log))
+    try:
+        yield
+    finally:
+        progress_log.removeHandler(handler)
 
 
 def _log(text: str) -> None:

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from medtta.pipeline.progress import Progress
+from medtta.progress import Progress
 
 UNUSED = ("ignite", "matplotlib", "scipy.signal")
 """MONAI imports these wherever it finds them, which doubles its own time."""

@@ -27,10 +27,10 @@ from medtta.models.preprocessing import Step
 from medtta.pipeline.job import Job
 from medtta.pipeline.local import Threads, on_threads
 from medtta.pipeline.model_info import ModelInfo
-from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, survey_for_run
 from medtta.pipeline.worker import Decode, Worker, decoding
+from medtta.progress import Progress, counted
 from medtta.settings import Settings, split_at_commas
 from medtta.store.folders import claim_folder
 from medtta.store.opening import open_index
@@ -103,7 +103,9 @@ def compare(
         def executor(job: Job) -> Iterator[Threads]:
             """All is decoded before the clock starts, so that the first method doesn't pay for it."""
             decode = _cached(decoding(job, loaded, decoders), out / ".decoded")
-            deque(decode([it for it in survey.entries if not it.problem]) if not (out / ".decoded").exists() else (), 0)
+            if not (out / ".decoded").exists():
+                radiographs = [it for it in survey.entries if not it.problem]
+                deque(counted("Decoding: radiograph", decode(radiographs), len(radiographs)), 0)
             started = time.perf_counter()
             with on_threads(Worker(job, loaded, reference, decode)) as threads:
                 yield threads

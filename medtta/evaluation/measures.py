@@ -14,9 +14,13 @@ BATCH = 2_000_000
 
 def outline(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
     """Row and column of each pixel on the mask's edge."""
-    inner = np.zeros_like(mask)
-    inner[1:-1, 1:-1] = mask[:-2, 1:-1] & mask[2:, 1:-1] & mask[1:-1, :-2] & mask[1:-1, 2:]
-    edge = np.flatnonzero(mask & ~inner)
+    marked = np.zeros(mask.shape, bool)
+    inner = np.logical_and(
+        mask[:-2, 1:-1], mask[2:, 1:-1], out=marked[1:-1, 1:-1]
+    )  # Copies would take most of the time.
+    inner &= mask[1:-1, :-2]
+    inner &= mask[1:-1, 2:]
+    edge = np.flatnonzero(np.greater(mask, marked, out=marked))
     edge = edge if ignored is None else edge[~ignored.ravel()[edge]]
     return np.column_stack(np.unravel_index(edge, mask.shape))
 

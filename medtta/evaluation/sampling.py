@@ -24,6 +24,7 @@ from medtta.io.shrink import Shrink
 from medtta.io.sources import exists
 from medtta.io.tables import table_text
 from medtta.io.text import digest
+from medtta.progress import counted
 from medtta.settings import Settings
 from medtta.store.classes import own_output
 from medtta.store.folders import claim_folder, is_writable
@@ -131,7 +132,9 @@ def _write_pictures(index: Index, root: Path, picked: Sequence[Result], ledger: 
         return png((pixels + 0.5).clip(0, 255).astype(np.uint8))
 
     with ThreadPoolExecutor(THREADS) as threads:
-        for result, content in zip(picked, threads.map(picture, picked, buffersize=THREADS), strict=True):
+        for result, content in zip(
+            counted("Writing: picture", picked), threads.map(picture, picked, buffersize=THREADS), strict=True
+        ):
             ledger.write(view_name("images", result.file, PNG), content)
             if with_masks and (record := index.record(result.file)):
                 numbers, mask = (own_output(index.run, record, it) for it in ("labelmaps", "masks"))

@@ -19,6 +19,7 @@ from medtta.io.labels.geometry import WrongSize
 from medtta.io.labels.matching import Matches, match_labels
 from medtta.io.labels.reading import Label, better_flip, read_label
 from medtta.io.outlines import filled, mask_outline
+from medtta.progress import counted
 from medtta.store.results import Result
 
 FAILURE_DICE = 0.85
@@ -86,7 +87,8 @@ def score_run(predictions: Predictions, labels: Path, ignore: Path | None, *, in
     has_lungs = truths.has_lungs and bool(truths.shared.labels or not truths.files)
     scorer = _Scorer(predictions.read, truths, ignores, kinds, has_lungs, in_full, {})
     with quiet_pydicom(), ThreadPoolExecutor(THREADS) as threads:
-        found = [item for items in threads.map(scorer.score, wanted) for item in items]
+        each = counted("Scoring: radiograph", threads.map(scorer.score, wanted), len(wanted))
+        found = [item for items in each for item in items]
 
     problems = [item for item in found if isinstance(item, LabelProblem)]
     for kind, matches in (("label", truths.shared), ("ignore mask", ignores)):

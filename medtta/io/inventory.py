@@ -24,6 +24,7 @@ from medtta.io.sources import open_source, size_and_time
 from medtta.io.text import digest
 from medtta.io.volumes import itk_grid, nifti_grid, nifti_spacing, open_itk, open_nifti
 from medtta.io.walk import walk, with_members
+from medtta.progress import counted
 
 MODEL_TAGS = ("Manufacturer", "ManufacturerModelName")
 PATIENT_GROUPS = 1000
@@ -79,7 +80,8 @@ def take_inventory(
         else (source.parent, with_members(source.parent, source.name))
     )
     with quiet_pydicom():
-        entries = [Entry(name, problem=problem) if problem else read(root, name, tags) for name, problem in found]
+        files = counted("Reading headers: file", found)
+        entries = [Entry(name, problem=problem) if problem else read(root, name, tags) for name, problem in files]
     return root.resolve(), sorted(entries, key=lambda entry: entry.file)
 
 

@@ -58,7 +58,7 @@ class Model:
 
     @property
     def threads(self) -> int:
-        """For work that can't be shared out by radiograph, such as a fit."""
+        """For work that can't be shared out by radiograph, such as a fit or a stream."""
         weights = sum(it.numel() for it in self.network.parameters())
         return LARGE_MODEL_THREADS if weights * self.example[0, 0].numel() > LARGE_MODEL else 1
 

@@ -11,9 +11,9 @@ from medtta.io.decoders import Decoders, Request
 from medtta.io.shrink import Shrink
 from medtta.pipeline.job import Job
 from medtta.pipeline.model_info import ModelInfo, stamp_of
-from medtta.pipeline.progress import Progress
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, Survey, survey_for_run
+from medtta.progress import Progress
 from medtta.settings import Settings
 from medtta.store.results import Run
 from medtta.store.state_folder import StateFolder

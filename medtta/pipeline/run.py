@@ -16,9 +16,9 @@ from medtta.io.inventory import quiet_pydicom
 from medtta.io.text import now
 from medtta.pipeline.job import Job
 from medtta.pipeline.model_info import ModelInfo
-from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Survey
 from medtta.pipeline.summary import write_summary
+from medtta.progress import Progress
 from medtta.settings import Settings
 from medtta.store.approval import judged
 from medtta.store.calibration import strictest_threshold, thresholds_by_scanner

@@ -8,6 +8,7 @@ from itertools import batched
 
 from medtta.adaptation.base import SAMPLE, Outcome
 from medtta.adaptation.methods import method_class
+from medtta.devices import threads_per_operation
 from medtta.engine.sample import Sample, episode_of
 from medtta.io.inventory import Entry
 from medtta.io.text import digest
@@ -109,8 +110,9 @@ def run_stream(
 
 def learn_and_finish(worker: Worker, item: Read, may_learn: bool = True) -> TaskOutput:
     """One picture as it arrives, with its scanner's state loaded."""
-    has_learned = isinstance(item, Opened) and may_learn and worker.runner.learn([item.case])
-    (record,) = worker.finish([item])
+    with threads_per_operation(worker.model.threads):
+        has_learned = isinstance(item, Opened) and may_learn and worker.runner.learn([item.case])
+        (record,) = worker.finish([item])
     return TaskOutput(record, _learned(worker, record.result.scanner) if has_learned else None)
 
 

@@ -18,8 +18,8 @@ from medtta.io.radiograph import Radiograph
 from medtta.models.loading import Model
 from medtta.pipeline.job import Job
 from medtta.pipeline.outputs import encoded
-from medtta.pipeline.progress import fit_log
 from medtta.pipeline.segmenter import Segmenter, class_results
+from medtta.progress import Tally
 from medtta.reasons import because
 from medtta.store.layout import DICOM
 from medtta.store.objects import add_object
@@ -27,7 +27,6 @@ from medtta.store.records import Record, left_out, result_for
 from medtta.store.scanner_states import tensors_of
 
 GPU_BATCH = 16
-TELL_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -66,16 +65,12 @@ class Worker(Segmenter):
 
     def fit(self, scanner: str, sample: Sequence[Case]) -> None:
         """It may take minutes, so it says how far it is, and can be stopped at any step."""
-        taken, told = 0, time.monotonic()
+        steps = Tally(f"Adapting to {scanner}: step")
 
         def on_step(count: int, total: int) -> None:
-            nonlocal taken, told
             if self.stop.is_set():
                 raise InterruptedError
-            if time.monotonic() - told > TELL_SECONDS:
-                told = time.monotonic()
-                fit_log.info("Adapting to %s: step %d of %d", scanner, taken + count, total)
-            taken = (taken + count) % total
+            steps.advance(count, total)
 
         self.runner.adapter.on_step = on_step
         with threads_per_operation(self.model.threads):

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from medtta.evaluation.evaluate import Evaluation, evaluate
 from medtta.io.atomic import write_atomically
 from medtta.pipeline.adapt import adapt
-from medtta.pipeline.progress import Progress
+from medtta.progress import Progress
 from medtta.store.results import Run
 from medtta.synthetic.sample import write_sample
 

@@ -21,6 +21,7 @@ from medtta.io.labels.matching import match_labels
 from medtta.io.labels.reading import LabelFile, Subject, better_flip, read_label
 from medtta.io.radiograph import read_radiograph
 from medtta.io.shrink import Shrink
+from medtta.progress import counted
 from medtta.training.recipe import TrainingSet
 
 
@@ -65,7 +66,7 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
 
     images = torch.empty(len(entries), 1, side, side)
     labels = torch.full((len(entries), len(classes), side, side), torch.nan, dtype=torch.half)
-    for index, entry in enumerate(entries):
+    for index, entry in enumerate(counted("Reading: radiograph", entries)):
         try:
             radiograph = read_radiograph(root / entry.file, Shrink(2 * side))
             subject = Subject(radiograph.shape, entry.grid, entry.sop_uid)

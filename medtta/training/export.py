@@ -23,8 +23,8 @@ from medtta.io.text import digest
 from medtta.models.loading import Model, load_model
 from medtta.models.upright import Upright
 from medtta.pipeline.job import Job
-from medtta.pipeline.progress import Progress
 from medtta.pipeline.worker import Opened, Worker, decoding
+from medtta.progress import Progress, counted
 from medtta.settings import Settings
 from medtta.store.conversion.formats import is_same_model
 from medtta.store.folders import claim_folder
@@ -148,7 +148,7 @@ def _read(worker: Worker, results: Sequence[Result]) -> list[tuple[Result, Case]
     present = list(islice((it for it in results if exists(worker.job.root / it.file)), MOST_RADIOGRAPHS))
     with quiet_pydicom():
         entries = [replace(read_entry(worker.job.root, it.file, ()), scanner=it.scanner) for it in present]
-        pairs = zip(present, worker.read(entries), strict=True)
+        pairs = zip(counted("Reading: radiograph", present), worker.read(entries), strict=True)
         read = {it.case.fingerprint: (result, it.case) for result, it in pairs if isinstance(it, Opened)}
     if len(read) < FEWEST_RADIOGRAPHS:
         raise MedttaError(
@@ -162,7 +162,7 @@ def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int, 
     runner, size = worker.runner, cases[0].image.shape[-2:]
     runner.load(state)
     examples = []
-    for case in cases:
+    for case in counted("Making masks to learn from: radiograph", cases):
         if worker.settings.episode in ("image", "study"):  # Those leave no state.
             runner.learn([case])
         examples.append((F.interpolate(case.image[None], size), F.interpolate(runner.pseudo_labels(case), size)))
@@ -170,7 +170,9 @@ def _fitted(worker: Worker, state: Snapshot, cases: Sequence[Case], steps: int, 
 
 
 def _segmented(runner: Runner, cases: Sequence[Case], worker: Worker) -> list[Segmentation]:
-    made = [it for case in cases for it in runner.segment([case], worker.job.threshold)]
+    made = [
+        it for case in counted("Checking: radiograph", cases) for it in runner.segment([case], worker.job.threshold)
+    ]
     if problem := next((it for it in made if isinstance(it, MedttaError)), None):
         raise MedttaError(f"the model can't be exported: {problem}")
     return [it for it in made if isinstance(it, Segmentation)]

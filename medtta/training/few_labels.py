@@ -25,9 +25,9 @@ from medtta.io.radiograph import read_radiograph
 from medtta.io.scanners import assign_scanners, tags_to_read
 from medtta.models.loading import load_model
 from medtta.models.upright import Upright
-from medtta.pipeline.progress import Progress
 from medtta.pipeline.scan import Config
 from medtta.pipeline.segmenter import Segmenter
+from medtta.progress import Progress, counted
 from medtta.settings import Settings
 from medtta.store.folders import claim_folder
 from medtta.training.saving import MARKER, save_bundle
@@ -88,7 +88,8 @@ def fine_tune_on_labels(
         def held_out_dice(network: Upright) -> float:
             lungs = model.classes.mask_channels(model.network.first_output)
             pairs = (
-                (model.classes.mask_logit(network(image)), it[:, lungs].sum(1, keepdim=True)) for image, it in held_out
+                (model.classes.mask_logit(network(image)), it[:, lungs].sum(1, keepdim=True))
+                for image, it in counted("Checking: radiograph", held_out)
             )
             return fmean(float(dice(logit > 0, truth > 0.5)) for logit, truth in pairs)
 
@@ -120,7 +121,8 @@ def _examples_by_patient(segmenter: Segmenter, images: Path, labels: Path) -> li
 
     patients: dict[object, dict[int, tuple[Tensor, Tensor]]] = defaultdict(dict)
     seen = set[int]()
-    for entry in sorted((it for it in entries if it.file in labelled), key=lambda it: it.key):
+    wanted = sorted((it for it in entries if it.file in labelled), key=lambda it: it.key)
+    for entry in counted("Reading: radiograph", wanted):
         try:
             case, example = _example(segmenter, root, entry, classes)
         except MedttaError as error:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from medtta.errors import MedttaError
 from medtta.models.bundle import read_bundle
 from medtta.models.loading import load_model
+from medtta.progress import counted
 from medtta.training.data import Examples, mirror_order
 from medtta.training.losses import class_logits
 
@@ -21,7 +22,7 @@ def add_pseudo_labels(examples: Examples, teacher: Path, classes: Sequence[str],
         raise MedttaError(f"the teacher {teacher} has the classes {known}, but the recipe has {list(classes)}")
     model, channels = load_model(teacher), [classes.index(name) for name in known]
     network = model.network.to(device)
-    for image, labels in zip(examples.images, examples.labels, strict=True):
+    for image, labels in zip(counted("The teacher's masks: radiograph", examples.images), examples.labels, strict=True):
         if not (unlabelled := labels[channels].isnan()).any():
             continue
         picture = model.preprocessing(255 * image[0].numpy())[0].to(device)

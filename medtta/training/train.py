@@ -19,7 +19,7 @@ from medtta.io.tables import table_text
 from medtta.models.bundle import Bundle, read_bundle
 from medtta.models.loading import load_model
 from medtta.models.outputs import main_output
-from medtta.pipeline.progress import Progress
+from medtta.progress import Progress
 from medtta.store.folders import claim_folder
 from medtta.store.own_files import Ledger
 from medtta.training.bundle import write_bundle

@@ -18,6 +18,7 @@ from medtta.io.atomic import write_atomically
 from medtta.models.outputs import main_output
 from medtta.networks.itta import LearnedLoss, after, consistency_loss, mix_style, with_features
 from medtta.networks.tracing import encoder_blocks
+from medtta.progress import counted
 from medtta.training.data import Examples, mirror_order
 from medtta.training.losses import class_logits, labelled_dice, misalignment, task_loss
 from medtta.training.recipe import Recipe
@@ -97,7 +98,7 @@ class Trainer:
         # Restyled features stay out of the running statistics, if plain epochs have set them.
         self.network.train(is_plain or not self.recipe.epochs)
         total = 0.0
-        for done, chosen in enumerate(batches):
+        for done, chosen in enumerate(counted(f"Epoch {number + 1}: step", batches)):
             self._set_learning_rates(number + (done + 0.5) / len(batches))
             batch = self._augmented(examples[chosen], augment, self.recipe.strong_augmentation)
             total += self._plain_step(*batch) if is_plain else self._itta_step(*batch, augment.generator)

@@ -12,7 +12,7 @@ from medtta.models.frozen import copy_to_train
 from medtta.models.loading import Model
 from medtta.models.programs import limits_of
 from medtta.models.upright import Upright
-from medtta.pipeline.progress import Progress
+from medtta.progress import Progress
 from medtta.settings import Settings
 
 BATCH = 4
