@@ -15,13 +15,13 @@ from urllib.request import ProxyHandler, Request, build_opener
 import numpy as np
 import psutil
 import pydicom
+import torch
 from common import FIRST_THREE, TOOLS, Bench, row
 from service import serving
 
 import medtta
 
 MEDTTA = [Path(sys.executable).with_name("medtta")]
-LARGE_MODELS = ("stock_30m", "stock_512")
 MONAI_LOOP = """
 import sys, pathlib, medtta
 from monai import data, transforms as T
@@ -58,7 +58,8 @@ def against_stock(bench: Bench, out: Path) -> None:
     folder = bench.export("full", FIRST_THREE, "--full-size") / "dicom"
     baseline = [sys.executable, TOOLS / "stock_pipeline.py", folder, "--model", bench.model("stock_batch")]
     stock = report("stock pipeline", *baseline, "--out", out / "stock")
-    for precision, settings in (("default", "{}"), ("float32", "mixed_precision: false")):
+    precisions = {"default": "{}", "float32": "mixed_precision: false"}
+    for precision, settings in [*precisions.items()][: 1 + torch.cpu.get_capabilities().get("avx512_bf16", False)]:
         (config := out / f"{precision}.yaml").write_text(settings)
         model, state = ["--model", bench.model("stock_batch")], ["--state", out / f"state-{precision}"]
         runs = {"tent": [*model, "--method", "tent"], "new": model + state, "known": model + state, "shipped": []}
@@ -113,59 +114,9 @@ def growth(bench: Bench, out: Path) -> None:
         report(f"adapt, {count} files", *command, "--format", "png,seg", "--out", out / f"run-{count}")
 
 
-def large_models(bench: Bench, out: Path) -> None:
-    """`stock_models.py` trains them. One scanner's films, at full size."""
-    folder = sixty_films(bench) / "dicom"
-    for name in LARGE_MODELS:
-        model, state = ["--model", bench.work / "models" / name], ["--state", out / f"{name}-state"]
-        report(f"{name}, one film", *MEDTTA, "adapt", min(folder.iterdir()), *model, "--out", out / f"{name}-one")
-        for label, options in {"none": ["--method", "none"], "new": state, "known": state}.items():
-            report(f"{name}, {label}", *MEDTTA, "adapt", folder, *model, *options, "--out", out / f"{name}-{label}")
-        copies = linked(sorted(folder.iterdir()), 1000, out / f"{name}-1000")
-        report(f"{name}, 1,000 known", *MEDTTA, "adapt", copies, *model, *state, "--out", out / f"{name}-many")
-        each(f"{name}, segment", partial(medtta.segment, model=model[1], state=state[1]), sorted(folder.iterdir())[:6])
-
-
-def large_models_other_commands(bench: Bench, out: Path) -> None:
-    """Training takes ten steps here. The rest of its time is in proportion to the steps."""
-    export = sixty_films(bench)
-    folder, labels, files = export / "dicom", ["--labels", export / "labels"], sorted((export / "dicom").iterdir())
-    for name in LARGE_MODELS:
-        model, run = bench.work / "models" / name, out / name / "tent"
-        run.parent.mkdir()
-        commands = {
-            "tent": ["adapt", folder, "--model", model, "--method", "tent", "--out", run],
-            "input": ["adapt", folder, "--model", model, "--method", "input", "--out", out / name / "input"],
-            "evaluate": ["evaluate", run, *labels],
-            "check": ["check", model, folder, "--out", out / name / "checked.yaml"],
-            "export": ["export", run, "--scanner", "hannover", "--steps", 10, "--out", out / name / "exported"],
-            "train --from": [
-                "train",
-                "--from",
-                model,
-                "--images",
-                folder,
-                *labels,
-                "--steps",
-                5,
-                "--out",
-                out / name / "tuned",
-            ],
-        }
-        for label, command in commands.items():
-            report(f"{name}, {label}", *MEDTTA, *command)
-        report(f"{name}, MONAI loop with tent and Abstain", sys.executable, "-c", MONAI_LOOP, folder, model)
-        with serving(out / name, "--model", model) as service:
-            each(f"{name}, serve, a new scanner", lambda path: service.send(pydicom.dcmread(path)), files[:5])
-
-
-def sixty_films(bench: Bench) -> Path:
-    return bench.export("full-60", ["hannover"], "--full-size", "--limit", "60")
-
-
 def linked(files: Sequence[Path], count: int, folder: Path) -> Path:
     """Each link is segmented anew."""
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for number, path in zip(range(count), cycle(files), strict=False):
         (folder / f"{number}-{path.name}").hardlink_to(path)
     return folder
@@ -186,7 +137,7 @@ def under_load(bench: Bench, out: Path) -> None:
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    all_parts = against_stock, other_commands, growth, large_models, large_models_other_commands, under_load
+    all_parts = against_stock, other_commands, growth, under_load
     parts = {part.__name__: part for part in all_parts}
     row("command", "time", "peak memory", "times as fast as stock")
     for name in bench.parts(parts):

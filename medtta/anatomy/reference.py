@@ -23,9 +23,9 @@ from medtta.imaging.geometry import onto_picture
 from medtta.imaging.prior import threshold_prior
 from medtta.imaging.ranges import unit_range
 from medtta.imaging.sides import without_specks
+from medtta.io.shrink import BUILT_IN_SIDE
 from medtta.models.identity import have_same_weights
 from medtta.models.loading import WEIGHTS, Model, load_model
-from medtta.models.preprocessing import BUILT_IN_SIDE
 from medtta.models.upright import Upright
 from medtta.networks.reference import CLASSES
 from medtta.reasons import Reason

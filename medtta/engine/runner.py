@@ -80,7 +80,7 @@ class _BothViews(Sequence[Tensor]):
         return len(self.cases)
 
     def __getitem__(self, place: Any) -> Any:
-        return self.cases[place].anatomy(both_views=True)
+        return _BothViews(self.cases[place]) if isinstance(place, slice) else self.cases[place].anatomy(both_views=True)
 
 
 class Runner:

@@ -6,6 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+HEADROOM = 1.5
+"""Radiographs are decoded at no less than this many times the size that the model resizes them to."""
+BUILT_IN_SIDE = 256
+"""The built-in model sees the same decoded picture, at this size."""
+
 
 class Shrink(NamedTuple):
     """How small a picture may come."""
@@ -15,6 +20,10 @@ class Shrink(NamedTuple):
     model_side: int | None = None
     """Given for a model that resizes it to this. JPEG 2000 is then decoded with only as many pixels as the model sees,
     since each further level takes four times as long."""
+
+    @classmethod
+    def for_model(cls, side: int) -> Shrink:
+        return cls(round(HEADROOM * side), max(side, BUILT_IN_SIDE))
 
     def of_jpeg_2000(self, shape: tuple[int, int]) -> int:
         """The most that it may be shrunk by."""

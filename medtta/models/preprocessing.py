@@ -25,10 +25,6 @@ Step = Callable[[Any], Any]
 
 PROBE_SHAPE = (480, 400)
 PROBE_SPACING = (0.85, 0.85)
-HEADROOM = 1.5
-"""Radiographs are decoded at no less than this many times the size that the model resizes them to."""
-BUILT_IN_SIDE = 256
-"""The built-in model sees the same decoded picture, at this size."""
 _LOADERS = (transforms.LoadImage, transforms.LoadImaged, LoadRadiograph, LoadRadiographd)
 # The picture arrives as (channel, H, W), so steps that only get a loader's output into that shape have no work.
 _SHAPING = ("EnsureChannelFirst", "AsChannelFirst", "AddChannel", "SqueezeDim", "ToDevice")
@@ -106,8 +102,7 @@ class Preprocessing:
         if _kind(first) != "Resize":
             return Shrink()
         size = np.atleast_1d(getattr(first, "resizer", first).spatial_size)  # type: ignore[union-attr]
-        side = int(size.max())
-        return Shrink(round(HEADROOM * side), max(side, BUILT_IN_SIDE)) if size.min() > 0 else Shrink()
+        return Shrink.for_model(int(size.max())) if size.min() > 0 else Shrink()
 
 
 def _kind(step: Any) -> str:

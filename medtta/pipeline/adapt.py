@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from medtta.models.preprocessing import Step
     from medtta.pipeline.scheduling import Executor
 
-USUAL_SHRINK = Shrink(384, 256)
-"""What a model of 256 px asks for. For any other, the early decoding goes unused."""
+USUAL_SHRINK = Shrink.for_model(256)
+"""For a model of another size, the early decoding goes unused."""
 EARLY_SCANNERS, EARLY_FILES = 3, 48
 CHECKED_FILMS = 4
 
