@@ -48,16 +48,16 @@ def measure(*command: object) -> tuple[float, float]:
             return time.perf_counter() - started, peak / 1e9
 
 
-def report(label: str, *command: object, stock: float | None = None) -> float:
+def report(label: str, *command: object, baseline: float | None = None) -> float:
     seconds, memory = measure(*command)
-    row(label, f"{seconds:.1f} s", f"{memory:.2f} GB", f"{stock / seconds:.2f}" if stock else "")
+    row(label, f"{seconds:.1f} s", f"{memory:.2f} GB", f"{baseline / seconds:.2f}" if baseline else "")
     return seconds
 
 
 def against_stock(bench: Bench, out: Path) -> None:
     folder = bench.export("full", FIRST_THREE, "--full-size") / "dicom"
-    baseline = [sys.executable, TOOLS / "stock_pipeline.py", folder, "--model", bench.model("stock_batch")]
-    stock = report("stock pipeline", *baseline, "--out", out / "stock")
+    pipeline = [sys.executable, TOOLS / "stock_pipeline.py", folder, "--model", bench.model("stock_batch")]
+    stock = report("stock pipeline", *pipeline, "--out", out / "stock")
     precisions = {"default": "{}", "float32": "mixed_precision: false"}
     for precision, settings in [*precisions.items()][: 1 + torch.cpu.get_capabilities().get("avx512_bf16", False)]:
         (config := out / f"{precision}.yaml").write_text(settings)
@@ -65,7 +65,7 @@ def against_stock(bench: Bench, out: Path) -> None:
         runs = {"tent": [*model, "--method", "tent"], "new": model + state, "known": model + state, "shipped": []}
         for name, options in runs.items():
             command = [*MEDTTA, "adapt", folder, "--config", config, "--out", out / f"{name}-{precision}", *options]
-            report(f"{name}, {precision}", *command, stock=stock)
+            report(f"{name}, {precision}", *command, baseline=stock)
 
 
 def other_commands(bench: Bench, out: Path) -> None:
@@ -123,22 +123,32 @@ def linked(files: Sequence[Path], count: int, folder: Path) -> Path:
 
 
 def under_load(bench: Bench, out: Path) -> None:
-    """Beside a process that keeps one core busy."""
-    folder = bench.data / "sites/hannover/images"
-    medtta.adapt(folder, out / "run", model=bench.model("stock_batch"), method="none")
-    export = [*MEDTTA, "export", out / "run", "--scanner", "images", "--steps", 60, "--out"]
-    report("export, idle", *export, out / "idle")
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
-        try:
-            report("export, under load", *export, out / "busy")
-        finally:
-            busy.kill()
+    """Idle, and then beside a process that keeps one core busy. `stock_models.py` trains the large model."""
+    export = bench.export("twelve", ["hannover"], "--limit", "12")
+    folder, labels, model = export / "dicom", ["--labels", export / "labels"], bench.model("stock_batch")
+    medtta.adapt(folder, out / "run", model=model, method="none")
+    commands = {
+        "adapt": ["adapt", folder, "--model", model],
+        "tent, large": ["adapt", folder, "--model", bench.work / "models/stock_30m", "--method", "tent"],
+        "check": ["check", model, folder],
+        "evaluate": ["evaluate", out / "run", *labels],
+        "export": ["export", out / "run", "--scanner", "hannover", "--steps", 20],
+        "train --from": ["train", "--from", model, "--images", folder, *labels, "--steps", 10],
+    }
+    for number, (label, command) in enumerate(commands.items()):
+        name = f"{number}.yaml" if label == "check" else str(number)
+        idle = report(f"{label}, idle", *MEDTTA, *command, "--out", out / f"idle-{name}")
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                report(f"{label}, under load", *MEDTTA, *command, "--out", out / f"busy-{name}", baseline=idle)
+            finally:
+                busy.kill()
 
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
     all_parts = against_stock, other_commands, growth, under_load
     parts = {part.__name__: part for part in all_parts}
-    row("command", "time", "peak memory", "times as fast as stock")
+    row("command", "time", "peak memory", "times as fast as stock, or as when idle")
     for name in bench.parts(parts):
         parts[name](bench, bench.fresh("speed"))

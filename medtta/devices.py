@@ -25,7 +25,7 @@ def choose_device(name: str | None) -> torch.device:
 
 @contextmanager
 def threads_per_operation(count: int) -> Iterator[None]:
-    """For this thread, and for those that start meanwhile.
+    """For this thread, and for those that start meanwhile. So each thread of a pool must set its own.
 
     Sums depend on how many threads share them, so a count never follows from the number of cores. It is 1 nearly
     everywhere, since whole radiographs share cores better than small convolutions do.

@@ -57,6 +57,11 @@ def test_these_are_all_the_pages_with_templates():
     assert found == {"reference.md", "pacs.md", "CHANGELOG.md", "model-card.md", "benchmarks.md"}
 
 
+def test_the_settings_in_text_blocks_are_valid():
+    shown = [code for page in PAGES for _, code in blocks(page) if code.startswith(("model:", "service:"))]
+    assert shown and all(medtta.Settings.load(yaml.safe_load(it)).model_fields_set for it in shown)
+
+
 @stress
 def test_each_synopsis_of_the_reference(clone, bundle):
     write_films(Path("films"), 64, "masks")  # `calibrate` needs 50 that are accepted.

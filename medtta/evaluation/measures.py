@@ -14,10 +14,8 @@ BATCH = 2_000_000
 
 def outline(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
     """Row and column of each pixel on the mask's edge."""
-    marked = np.zeros(mask.shape, bool)
-    inner = np.logical_and(
-        mask[:-2, 1:-1], mask[2:, 1:-1], out=marked[1:-1, 1:-1]
-    )  # Copies would take most of the time.
+    marked = np.zeros(mask.shape, bool)  # Worked on in place, since copies would take most of the time.
+    inner = np.logical_and(mask[:-2, 1:-1], mask[2:, 1:-1], out=marked[1:-1, 1:-1])
     inner &= mask[1:-1, :-2]
     inner &= mask[1:-1, 2:]
     edge = np.flatnonzero(np.greater(mask, marked, out=marked))

@@ -35,7 +35,7 @@ class Threads:
 
     def _run(self, task: Task, rounds: Rounds) -> None:
         try:
-            with threads_per_operation(1):  # A thread that starts during a large model's fit would take on its count.
+            with threads_per_operation(1):
                 for done in task(self.worker):
                     self.events.put(done)
             self.events.put(rounds)

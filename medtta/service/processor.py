@@ -7,6 +7,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from medtta.devices import threads_per_operation
 from medtta.errors import MedttaError, NotRadiograph, Unreadable
 from medtta.io.derived import filed_under
 from medtta.io.dicom_header import read_dicom
@@ -77,7 +78,7 @@ class Processor:
         """A film whose results can't be written stays waiting."""
         while not stop.is_set():
             try:
-                with self.heartbeat.working("segmenting"):
+                with self.heartbeat.working("segmenting"), threads_per_operation(1):
                     self._finish(film, entry)
             except OSError as error:
                 log.error("Film %d has to wait: %s", film.number, error.strerror)
