@@ -30,7 +30,9 @@ def threads_per_operation(count: int) -> Iterator[None]:
     Sums depend on how many threads share them, so a count never follows from the number of cores. It is 1 nearly
     everywhere, since whole radiographs share cores better than small convolutions do.
     """
-    before = torch.get_num_threads()
+    if (before := torch.get_num_threads()) == count:  # Setting it would empty oneDNN's cache of convolutions.
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield
