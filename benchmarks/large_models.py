@@ -32,9 +32,10 @@ def time_commands(bench: Bench, name: str, count: int) -> None:
 
     timed("scan", "scan", folder)
     timed("check", "check", model, folder, writes="checked.yaml")
+    timed("none", *adapt, "--method", "none", writes="none")
     if count <= FILMS:
         shutil.rmtree(state, ignore_errors=True)
-        for method in ("none", "tent", "input"):
+        for method in ("tent", "input"):
             timed(method, *adapt, "--method", method, writes=method)
         timed("auto, new", *adapt, "--state", state, writes="new")
     timed("auto, known", *adapt, "--state", shutil.copytree(state, out / "state"), writes="known")
