@@ -1,5 +1,6 @@
-"""Every command with a large model, on full-size films of one scanner. Parts are MODEL:FILMS. Use an idle machine.
+"""The main commands with a large model, on full-size films of one scanner.
 
+Parts are MODEL:FILMS. Use an idle machine.
 `stock_models.py` trains the models. The part with 1,000 films needs the state that the one with 60 leaves.
 """
 

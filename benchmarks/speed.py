@@ -58,8 +58,10 @@ def against_stock(bench: Bench, out: Path) -> None:
     folder = bench.export("full", FIRST_THREE, "--full-size") / "dicom"
     pipeline = [sys.executable, TOOLS / "stock_pipeline.py", folder, "--model", bench.model("stock_batch")]
     stock = report("stock pipeline", *pipeline, "--out", out / "stock")
-    precisions = {"default": "{}", "float32": "mixed_precision: false"}
-    for precision, settings in [*precisions.items()][: 1 + torch.cpu.get_capabilities().get("avx512_bf16", False)]:
+    precisions = {"default": "{}"}
+    if torch.cpu.get_capabilities().get("avx512_bf16"):  # Without it, the default is float32 already.
+        precisions["float32"] = "mixed_precision: false"
+    for precision, settings in precisions.items():
         (config := out / f"{precision}.yaml").write_text(settings)
         model, state = ["--model", bench.model("stock_batch")], ["--state", out / f"state-{precision}"]
         runs = {"tent": [*model, "--method", "tent"], "new": model + state, "known": model + state, "shipped": []}
