@@ -1,68 +1,97 @@
-"""The main commands with a large model, on full-size films of one scanner.
+"""Every command with a large model, on full-size films of one scanner. Use an idle machine.
 
-Parts are MODEL:FILMS. Use an idle machine.
-`stock_models.py` trains the models. The part with 1,000 films needs the state that the one with 60 leaves.
+A part is MODEL:FILMS, or MODEL:FILMS:STEP,STEP for only some of the steps in `steps`. One that reads a run or a state
+needs `new` before it. `stock_models.py` trains the models.
 """
 
+import json
 import shutil
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import pydicom
-from common import Bench, row
+from common import SITES, Bench, row
 from service import serving
-from speed import MEDTTA, MONAI_LOOP, each, linked, report
+from speed import MEDTTA, MONAI_LOOP, each, linked, report, reviewing
+from stock_models import RECIPES
 
 import medtta
 
-FILMS = 60
-PARTS = [f"{model}:{count}" for model in ("stock_512", "stock_30m") for count in (1, FILMS, 1000)]
+PARTS = [f"{model}:{count}" for model in ("stock_512", "stock_30m") for count in (1, 60, 1000)]
+NEED_SEVERAL_FILMS = {"export", "calibrate", "train-from", "recipe", "review", "segment", "serve"}
 
 
-def time_commands(bench: Bench, name: str, count: int) -> None:
-    """Past 60, films are links to the same pictures. A stream learns nothing from those, and so is not timed there."""
-    export, out = bench.export("full-60", ["hannover"], "--full-size", "--limit", str(FILMS)), bench.fresh("large")
-    folder, truths = (linked(sorted((export / it).iterdir()), count, out / it) for it in ("dicom", "labels"))
-    model, state = bench.work / "models" / name, bench.work / f"{name}-state-{min(count, FILMS)}"
-    adapt, labels = ["adapt", folder, "--model", model], ["--labels", truths]
-    run = out / ("known" if count > FILMS else "none")
-
-    def timed(label: str, *command: object, writes: str = "") -> None:
-        report(f"{name}, {count}, {label}", *MEDTTA, *command, *["--out", out / writes] * bool(writes))
-
-    timed("scan", "scan", folder)
-    timed("check", "check", model, folder, writes="checked.yaml")
-    timed("none", *adapt, "--method", "none", writes="none")
-    if count <= FILMS:
-        shutil.rmtree(state, ignore_errors=True)
-        for method in ("tent", "input"):
-            timed(method, *adapt, "--method", method, writes=method)
-        timed("auto, new", *adapt, "--state", state, writes="new")
-    timed("auto, known", *adapt, "--state", shutil.copytree(state, out / "state"), writes="known")
-    timed("flagged", "flagged", run)
-    timed("sample", "sample", run, "--count", 20, writes="sample")
-    timed("evaluate", "evaluate", run, *labels)
-    if count > 1:
-        timed("export", "export", run, "--scanner", "hannover", "--steps", 10, writes="exported")
-        timed("calibrate", "calibrate", out / "known", *labels, "--state", out / "state", "--rate", 0.9)
-    if count <= FILMS:
-        timed("compare", "compare", folder, "--model", model, *labels, "--methods", "adabn", writes="compared")
-        report(f"{name}, {count}, MONAI loop with tent and Abstain", sys.executable, "-c", MONAI_LOOP, folder, model)
-    if count == FILMS:
-        timed("train --from", "train", "--from", model, "--images", folder, *labels, "--steps", 5, writes="tuned")
-        time_single_films(model, state, sorted(folder.iterdir())[:6], out / "served")
+def exported(bench: Bench, count: int) -> Path:
+    """No site has 1,000 films, so there several sites stand for one scanner."""
+    if count <= 60:
+        return bench.export("full-60", ["hannover"], "--full-size", "--limit", "60")
+    pool = bench.fresh("pool") / "pooled"
+    films = [it for site in (*SITES, "shenzhen_train") for it in sorted(bench.data.glob(f"sites/{site}/images/*"))]
+    for kind in ("images", "masks"):
+        (pool / kind).mkdir(parents=True)
+        for film in films[:count]:
+            (pool / kind / film.name).symlink_to(film.parents[1] / kind / film.name)
+    return bench.export(f"full-{count}", [str(pool)], "--full-size")
 
 
-def time_single_films(model: Path, state: Path, files: list[Path], out: Path) -> None:
-    each(f"{model.name}, segment", partial(medtta.segment, model=model, state=state), files)
-    out.mkdir()
-    with serving(out, "--model", model) as service:
-        each(f"{model.name}, serve, a new scanner", lambda path: service.send(pydicom.dcmread(path)), files)
+def steps(bench: Bench, name: str, count: int) -> dict[str, Callable[[str], object]]:
+    """Each takes the label of its row."""
+    export, out, model = exported(bench, count), bench.work / f"{name}-{count}", bench.work / "models" / name
+    inputs, state, run = bench.fresh("large"), out / "state", out / "new"
+    folder, truths = (linked(sorted((export / it).iterdir()), count, inputs / it) for it in ("dicom", "labels"))
+    adapt, labels, files = ["adapt", folder, "--model", model], ["--labels", truths], sorted(folder.iterdir())
+    out.mkdir(exist_ok=True)
+    network = RECIPES[name].network | {"spatial_dims": 2, "in_channels": 1, "out_channels": 2}
+    recipe = {"network": network, "size": RECIPES[name].size, "guide": False, "epochs": 1}
+    (out / "recipe.yaml").write_text(json.dumps(recipe))
+
+    def command(*words: object, writes: str = "") -> Callable[[str], object]:
+        def time(label: str) -> None:
+            if writes:
+                shutil.rmtree(out / writes, ignore_errors=True)
+            if writes == "new":
+                shutil.rmtree(state, ignore_errors=True)
+            report(label, *MEDTTA, *words, *["--out", out / writes] * bool(writes))
+
+        return time
+
+    def review(label: str) -> None:
+        with reviewing(run) as fetch:
+            each(f"{label}, outlines", lambda path: fetch(f"study?file={path.name}"), files[:6])
+            each(f"{label}, full picture", lambda path: fetch(f"picture?file={path.name}"), files[:6])
+
+    def serve(label: str) -> None:
+        with serving(bench.fresh("served"), "--model", model) as service:
+            each(label, lambda path: service.send(pydicom.dcmread(path)), files[:6])
+
+    return {
+        "scan": command("scan", folder),
+        "check": command("check", model, folder, "--out", inputs / "checked.yaml"),
+        **{it: command(*adapt, "--method", it, writes=it) for it in ("none", "tent", "sar", "itta", "input")},
+        **{it: command(*adapt, "--state", state, writes=it) for it in ("new", "known")},
+        "flagged": command("flagged", run),
+        "review": review,
+        "decide": command("decide", run, files[0], "accept"),
+        "sample": command("sample", run, "--count", 20, writes="sample"),
+        "evaluate": command("evaluate", run, *labels),
+        "export": command("export", run, "--scanner", "Simulated", "--steps", 10, writes="exported"),
+        "segment": lambda label: each(label, partial(medtta.segment, model=model, state=state), files[:6]),
+        "calibrate": command("calibrate", run, *labels, "--state", state, "--rate", 0.9),
+        "compare": command("compare", folder, "--model", model, *labels, "--methods", "adabn", writes="compared"),
+        "monai": lambda label: report(label, sys.executable, "-c", MONAI_LOOP, folder, model),
+        "train-from": command("train", "--from", model, "--images", folder, *labels, "--steps", 5, writes="tuned"),
+        "recipe": command("train", "--config", out / "recipe.yaml", "--images", folder, *labels, writes="trained"),
+        "serve": serve,
+    }
 
 
 if __name__ == "__main__":
     bench = Bench.from_command_line(__doc__)
-    row("model, films, command", "time", "peak memory", "")
-    for name, count in (part.split(":") for part in bench.parts(PARTS)):
-        time_commands(bench, name, int(count))
+    row("model, films, step", "time", "peak memory", "")
+    for name, count, *chosen in (part.split(":") for part in bench.parts(PARTS)):
+        known = steps(bench, name, int(count))
+        refused = NEED_SEVERAL_FILMS if count == "1" else {"train-from"} if int(count) > 60 else set()
+        for step in chosen[0].split(",") if chosen else (it for it in known if it not in refused):
+            known[step](f"{name}, {count}, {step}")
