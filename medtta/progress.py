@@ -12,6 +12,11 @@ progress_log = logging.getLogger("medtta.progress")
 """Says at INFO how far a job has come, wherever `Progress` has nothing to count."""
 
 
+def tell_of_loading() -> None:
+    """Call it before PyTorch is imported, which takes seconds and has nothing to count."""
+    progress_log.info("Loading the model")
+
+
 class Tally:
     """Tells its count every few seconds, so that a short job says nothing."""
 

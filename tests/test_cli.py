@@ -133,10 +133,14 @@ def test_long_commands_say_how_far_they_are(bundle, tmp_path, monkeypatch):
     medtta.adapt(folder, run, model=bundle, method="none")
     monkeypatch.setattr("medtta.progress.TELL_SECONDS", 1000)
     assert told("evaluate", run, *labels) == []
+    adapt = "adapt", folder, "--model", bundle, "--method", "none", "--out"
+    assert told(*adapt, tmp_path / "quick") == ["Loading the model"]
     monkeypatch.setattr("medtta.progress.TELL_SECONDS", 0)
+    assert "Segmenting: radiograph 5 of 5" in told(*adapt, tmp_path / "slow")
     assert "Reading headers: file 5" in told("scan", folder)
     assert told("evaluate", run, *labels) == [f"Scoring: radiograph {it} of 5" for it in range(1, 6)]
     assert "Scoring: radiograph 5 of 5" in told("calibrate", run, *labels, "--state", tmp_path / "state", "--rate", 0.5)
     assert "Writing: picture 2 of 2" in told("sample", run, "--count", 2, "--out", tmp_path / "sample")
     assert "Trying the model: setting 3" in told("check", bundle, folder / "A0.dcm", "--out", tmp_path / "it.yaml")
-    assert "Reading: radiograph 5 of 5" in told("export", run, "--scanner", "A", "--steps", 1, "--out", tmp_path / "it")
+    exporting = told("export", run, "--scanner", "A", "--steps", 1, "--out", tmp_path / "it")
+    assert {"Loading the model", "Reading: radiograph 5 of 5", "Training: step 1 of 1"} <= set(exporting)

@@ -107,4 +107,5 @@ def serve(
     log.propagate = False
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
+    log.info("Loading the model")
     medtta.serve(**options, stop=stop)

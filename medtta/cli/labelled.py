@@ -10,6 +10,7 @@ import medtta
 from medtta.cli import display
 from medtta.cli.options import Config, Device, Ignore, Input, Json, Labels, Model, RunFolder, Trust
 from medtta.cli.progress import counting, working
+from medtta.progress import tell_of_loading
 
 
 def sample(
@@ -68,6 +69,7 @@ def compare(
     """Score several methods on one labelled folder."""
     options: dict[str, Any] = {"model": model, "trust_model": trust_model, "config": config, "device": device}
     with counting() as advance:
+        tell_of_loading()
         result = medtta.compare(
             input, labels=labels, out=out, ignore=ignore, methods=methods, seeds=seeds, progress=advance, **options
         )

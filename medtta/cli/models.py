@@ -14,6 +14,7 @@ from medtta.cli.options import (
     Trust,
 )
 from medtta.cli.progress import counting, working
+from medtta.progress import tell_of_loading
 
 
 def check(
@@ -28,6 +29,7 @@ def check(
 ) -> None:
     """Find or confirm a model's settings, by trying it on a few of your radiographs."""
     with working("Trying the model with one setting after another"):
+        tell_of_loading()
         found = medtta.check(model, input, out=out, config=config, labels=labels, trust_model=trust_model)
     display.show_check(found)
 
@@ -44,7 +46,8 @@ def export(
 ) -> None:
     """Write one scanner's adapted model as a bundle that runs in plain MONAI."""
     options: dict[str, Any] = {"model": model, "trust_model": trust_model, "steps": steps, "device": device}
-    with counting("training steps") as advance:
+    with counting("Training: step") as advance:
+        tell_of_loading()
         made = medtta.export(run, scanner=scanner, out=out, onnx=onnx, progress=advance, **options)
     display.show_export(made)
 
@@ -68,10 +71,12 @@ def train(
     """Train a model from a recipe, or fine-tune one on a few labels, as a bundle that --model takes."""
     options: dict[str, Any] = dict(locals())
     if from_model:
-        with counting("training steps") as advance:
+        with counting("Training: step") as advance:
+            tell_of_loading()
             result = medtta.train(**options, on_stage=display.line, progress=advance)
         display.show_fine_tuning(result)
     else:
         with working("Training"):
+            tell_of_loading()
             result = medtta.train(**options, on_epoch=display.show_epoch)
         display.line(f"Chose epoch {result.chosen.number}. Use it with --model {out}")

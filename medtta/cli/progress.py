@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from medtta.io.text import printable
-from medtta.progress import Progress, progress_log
+from medtta.progress import Progress, Tally, progress_log
 
 
 class _Passing(logging.Handler):
@@ -19,8 +19,7 @@ class _Passing(logging.Handler):
 
 
 @contextmanager
-def counting(what: str = "radiographs") -> Iterator[Progress]:
-    """In a log, a line at each tenth."""
+def counting(what: str = "Segmenting: radiograph") -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 
@@ -30,16 +29,13 @@ def counting(what: str = "radiographs") -> Iterator[Progress]:
     with progress.Progress(
         *title, *columns, console=Console(stderr=True), transient=True, disable=not is_terminal
     ) as bar:
-        task = bar.add_task(what.capitalize(), total=None)
+        task = bar.add_task("Starting", total=None)
 
         def advance(count: int, total: int) -> None:
-            bar.update(task, advance=count, total=total, description=what.capitalize())
-            done = int(bar.tasks[0].completed)
-            if not is_terminal and count and 10 * done // total > 10 * (done - count) // total:
-                _log(f"{done} of {total} {what}")
+            bar.update(task, advance=count, total=total, description=what)
 
         with _telling(lambda it: bar.update(task, description=it)):
-            yield advance
+            yield advance if is_terminal else Tally(what).advance
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import torch
@@ -56,7 +56,7 @@ class Model:
     def structures(self) -> tuple[Structure, ...]:
         return self.classes.structures
 
-    @property
+    @cached_property
     def threads(self) -> int:
         """For work that can't be shared out by radiograph, such as a fit or a stream."""
         weights = sum(it.numel() for it in self.network.parameters())

@@ -13,7 +13,7 @@ from medtta.pipeline.job import Job
 from medtta.pipeline.model_info import ModelInfo, stamp_of
 from medtta.pipeline.run import execute_run
 from medtta.pipeline.scan import Config, Survey, survey_for_run
-from medtta.progress import Progress
+from medtta.progress import Progress, tell_of_loading
 from medtta.settings import Settings
 from medtta.store.results import Run
 from medtta.store.state_folder import StateFolder
@@ -77,6 +77,7 @@ def adapt(
         @cache
         def loaded() -> tuple[ModelInfo, Callable[[Job], AbstractContextManager[Executor]]]:
             """PyTorch and MONAI take seconds to load, and decoding goes on meanwhile."""
+            tell_of_loading()
             from medtta.adaptation.methods import method_class
             from medtta.anatomy.reference import load_reference
             from medtta.checking.films import sampled_films
