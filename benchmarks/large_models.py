@@ -7,20 +7,22 @@ needs `new` before it. `stock_models.py` trains the models.
 import json
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import pydicom
 from common import SITES, Bench, row
-from service import serving
+from service import AHEAD, serving
 from speed import MEDTTA, MONAI_LOOP, each, linked, report, reviewing
 from stock_models import RECIPES
 
 import medtta
 
-PARTS = [f"{model}:{count}" for model in ("stock_512", "stock_30m") for count in (1, 60, 1000)]
-NEED_SEVERAL_FILMS = {"export", "calibrate", "train-from", "recipe", "review", "segment", "serve"}
+COUNTS = 1, 60, 1000
+PARTS = [f"{model}:{count}" for model in ("stock_512", "stock_30m") for count in COUNTS]
+NEED_SEVERAL_FILMS = {"export", "calibrate", "train-from", "recipe", "review", "segment"}
 
 
 def exported(bench: Bench, count: int) -> Path:
@@ -48,14 +50,14 @@ def steps(bench: Bench, name: str, count: int) -> dict[str, Callable[[str], obje
     (out / "recipe.yaml").write_text(json.dumps(recipe))
 
     def command(*words: object, writes: str = "") -> Callable[[str], object]:
-        def time(label: str) -> None:
+        def timed(label: str) -> None:
             if writes:
                 shutil.rmtree(out / writes, ignore_errors=True)
             if writes == "new":
                 shutil.rmtree(state, ignore_errors=True)
             report(label, *MEDTTA, *words, *["--out", out / writes] * bool(writes))
 
-        return time
+        return timed
 
     def review(label: str) -> None:
         with reviewing(run) as fetch:
@@ -63,8 +65,17 @@ def steps(bench: Bench, name: str, count: int) -> dict[str, Callable[[str], obje
             each(f"{label}, full picture", lambda path: fetch(f"picture?file={path.name}"), files[:6])
 
     def serve(label: str) -> None:
+        """From the start to each count's last result. The sender shares the machine."""
+        started = time.perf_counter()
         with serving(bench.fresh("served"), "--model", model) as service:
-            each(label, lambda path: service.send(pydicom.dcmread(path)), files[:6])
+            for number, path in enumerate(files, 1):
+                service.send(pydicom.dcmread(path), ahead=0 if number in COUNTS else AHEAD)
+                if number in COUNTS:
+                    row(
+                        f"{label}, film {number}",
+                        f"{time.perf_counter() - started:.1f} s",
+                        f"{service.memory():.2f} GB",
+                    )
 
     return {
         "scan": command("scan", folder),
