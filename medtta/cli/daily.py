@@ -21,6 +21,7 @@ from medtta.cli.options import (
     Tags,
     Trust,
 )
+from medtta.cli.start_up import stop_collecting_what_is_loaded
 
 
 def review(
@@ -108,4 +109,4 @@ def serve(
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
     log.info("Loading the model")
-    medtta.serve(**options, stop=stop)
+    medtta.serve(**options, stop=stop, on_ready=lambda _: stop_collecting_what_is_loaded())

@@ -15,6 +15,12 @@ def skip_unused_imports() -> None:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
+def stop_collecting_what_is_loaded() -> None:
+    """pynetdicom runs a full collection every few seconds. Over all of PyTorch, each would hold up every thread."""
+    gc.collect()
+    gc.freeze()
+
+
 def collect_rarely_until(progress: Progress) -> Progress:
     """The imports make a million objects and no garbage. Later garbage must go promptly, or it pins large arrays."""
     usual = gc.get_threshold()
