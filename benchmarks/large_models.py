@@ -16,13 +16,14 @@ import pydicom
 from common import SITES, Bench, row
 from service import AHEAD, serving
 from speed import MEDTTA, MONAI_LOOP, each, linked, report, reviewing
-from stock_models import RECIPES
+from stock_models import RECIPES, config_of
 
 import medtta
 
 COUNTS = 1, 60, 1000
 PARTS = [f"{model}:{count}" for model in ("stock_512", "stock_30m") for count in COUNTS]
-NEED_SEVERAL_FILMS = {"export", "calibrate", "train-from", "recipe", "review", "segment"}
+LEFT_OUT = {1: {"export", "calibrate", "train-from", "recipe", "review", "segment"}, 1000: {"train-from"}}
+"""The steps for which that many films are too few or too many."""
 
 
 def exported(bench: Bench, count: int) -> Path:
@@ -45,7 +46,7 @@ def steps(bench: Bench, name: str, count: int) -> dict[str, Callable[[str], obje
     folder, truths = (linked(sorted((export / it).iterdir()), count, inputs / it) for it in ("dicom", "labels"))
     adapt, labels, files = ["adapt", folder, "--model", model], ["--labels", truths], sorted(folder.iterdir())
     out.mkdir(exist_ok=True)
-    network = RECIPES[name].network | {"spatial_dims": 2, "in_channels": 1, "out_channels": 2}
+    network = config_of(RECIPES[name])["network_def"]
     recipe = {"network": network, "size": RECIPES[name].size, "guide": False, "epochs": 1}
     (out / "recipe.yaml").write_text(json.dumps(recipe))
 
@@ -53,11 +54,13 @@ def steps(bench: Bench, name: str, count: int) -> dict[str, Callable[[str], obje
         def timed(label: str) -> None:
             if writes:
                 shutil.rmtree(out / writes, ignore_errors=True)
-            if writes == "new":
-                shutil.rmtree(state, ignore_errors=True)
             report(label, *MEDTTA, *words, *["--out", out / writes] * bool(writes))
 
         return timed
+
+    def new(label: str) -> None:
+        shutil.rmtree(state, ignore_errors=True)
+        command(*adapt, "--state", state, writes="new")(label)
 
     def review(label: str) -> None:
         with reviewing(run) as fetch:
@@ -81,7 +84,8 @@ def steps(bench: Bench, name: str, count: int) -> dict[str, Callable[[str], obje
         "scan": command("scan", folder),
         "check": command("check", model, folder, "--out", inputs / "checked.yaml"),
         **{it: command(*adapt, "--method", it, writes=it) for it in ("none", "tent", "sar", "itta", "input")},
-        **{it: command(*adapt, "--state", state, writes=it) for it in ("new", "known")},
+        "new": new,
+        "known": command(*adapt, "--state", state, writes="known"),
         "flagged": command("flagged", run),
         "review": review,
         "decide": command("decide", run, files[0], "accept"),
@@ -103,6 +107,6 @@ if __name__ == "__main__":
     row("model, films, step", "time", "peak memory", "")
     for name, count, *chosen in (part.split(":") for part in bench.parts(PARTS)):
         known = steps(bench, name, int(count))
-        refused = NEED_SEVERAL_FILMS if count == "1" else {"train-from"} if int(count) > 60 else set()
-        for step in chosen[0].split(",") if chosen else (it for it in known if it not in refused):
+        usual = [it for it in known if it not in LEFT_OUT.get(int(count), ())]
+        for step in chosen[0].split(",") if chosen else usual:
             known[step](f"{name}, {count}, {step}")

@@ -19,6 +19,7 @@ from pynetdicom import AE
 import medtta
 
 FILMS = 3000
+IDLE_SECONDS = 30
 AHEAD = 4
 """How many films may wait at once, so that both cores have work."""
 
@@ -108,6 +109,8 @@ if __name__ == "__main__":
         for count in (1, 5):
             first = ([by_file[it.file] for it in order.results if site in it.scanner][:count] for site in SITES)
             row(f"first {count}", *map(np.mean, first))
+
+        row("share of a core while idle", service.process.cpu_percent(IDLE_SECONDS) / 100)
 
         row("films", "memory in GB", "seconds a film")
         row(service.count, service.memory())
