@@ -1,5 +1,6 @@
 """The default method, on small networks that have only ever seen clean phantoms."""
 
+import copy
 import re
 import signal
 import threading
@@ -91,6 +92,27 @@ def test_a_change_of_processing_is_noticed_and_fitted_again(source, anatomy):
     adapter.fit(changed(IMAGES[SEEN]), list(anatomy[SEEN]))
     assert "adapted again" in adapter.outcome().account
     assert score(adapter.predict(changed(IMAGES[UNSEEN]), anatomy[UNSEEN])) > before + 0.02
+
+
+@pytest.mark.parametrize("method", ["auto", "input"])
+def test_arriving_pictures_check_a_fit_at_no_cost_in_passes_and_a_change_is_fitted_again(source, method):
+    def served(images):
+        passes.clear()
+        return torch.cat([inferer(it, net) for it in images.split(1)]), sum(passes)
+
+    passes, net = [], copy.deepcopy(source)
+    net.register_forward_hook(lambda _, __, logits: passes.append(len(logits)))
+    options = {"config": {method: {"steps": 40}}, "columns_first": False, "check_views": False}
+    inferer = medtta.AdaptiveInferer(method, **options)
+    inferer.fit([elsewhere(IMAGES[SEEN])], net)
+    fit, new = inferer.state_dict()["unknown scanner"], elsewhere(IMAGES[UNSEEN])
+    (checking, passes_to_check), (repeated, passes_to_repeat) = served(new), served(new)
+    checked = inferer.state_dict()["unknown scanner"]
+    assert torch.equal(checking, repeated) and passes_to_check == passes_to_repeat > 0
+    assert {name for name, it in checked.items() if not torch.equal(it, fit[name])} == {"monitor.recent", "seen"}
+
+    served(IMAGES[:16] ** 9)
+    assert "adapted again" in inferer.outcomes()["unknown scanner"].account
 
 
 def test_a_model_that_is_right_is_left_alone(source):
@@ -258,6 +280,9 @@ def test_the_largest_layers_are_not_tuned_but_a_state_that_tuned_them_still_load
     assert largest[0] and not largest[1]
     (resumed := medtta.AutoAdapter(source)).load_state(all_tuned.state())
     assert torch.equal(resumed.predict(images, anatomy[:4]), all_tuned.predict(images, anatomy[:4]))
+    assert all(torch.equal(it, resumed.state()[name]) for name, it in all_tuned.state().items())
+    resumed.reset()
+    assert not resumed.state()
 
 
 @pytest.mark.parametrize(

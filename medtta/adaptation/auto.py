@@ -2,14 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from medtta.adaptation.base import SAMPLE, Anatomy
+from medtta.adaptation.base import CHANGE, SAMPLE, Anatomy
 from medtta.adaptation.fine_tuning import fine_tune
 from medtta.adaptation.input import InputAdapter
 from medtta.adaptation.monitor import pace
@@ -52,13 +52,21 @@ class AutoAdapter(InputAdapter):
         super().prepare()
         self.student = copy_to_train(self.network)
         set_blend(make_adaptable(self.student), IMAGE)
-        self.weights = {key: it for key, it in self.student.named_parameters("student") if ".learned_loss." not in key}
+        weights = {key: it for key, it in self.student.named_parameters("student") if ".learned_loss." not in key}
+        self.weights = {key: it for key, it in weights.items() if it.numel() <= MOST_TUNED}
+        self._untuned = {key: it for key, it in weights.items() if key not in self.weights}
         self.register_parameters(self.weights)
-        for weight in self.weights.values():
-            weight.requires_grad_(weight.numel() <= MOST_TUNED)
         self.progress = self.track("progress", torch.zeros(()))
         """Through the fine-tuning schedule, from 0 to 1."""
         self.is_halved = self.track("is_halved", torch.tensor(False))
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        """Earlier releases tuned the largest layers too. To track those always would slow every save and load."""
+        with torch.inference_mode(False):
+            for name in self._untuned.keys() & {it.removeprefix(CHANGE) for it in state}:
+                self.weights[name] = self._untuned.pop(name)
+                self.track(name, self.weights[name])
+        super().load_state(state)
 
     @property
     def input_steps(self) -> int:
@@ -78,10 +86,10 @@ class AutoAdapter(InputAdapter):
         return super().lacks_fit or not self.monitor.count
 
     @property
-    def _is_finished(self) -> bool:
+    def is_finished(self) -> bool:
         if not self.fits_input:
             return bool(self.progress >= 1)
-        return super()._is_finished and not 0 < self.progress < 1
+        return super().is_finished and not 0 < self.progress < 1
 
     def _start_again(self) -> None:
         super()._start_again()

@@ -74,6 +74,11 @@ class InputAdapter(Adapter):
     def weighing(self) -> Weighing:
         return Weighing(self.stage.classes, self.monitor)
 
+    @property
+    def is_finished(self) -> bool:
+        """From then on, new pictures only check the fit."""
+        return bool(self.stage.progress >= 1)
+
     def learn(self, images: Tensor, anatomy: Anatomy = ()) -> None:
         self.fit(images, anatomy)
 
@@ -83,7 +88,7 @@ class InputAdapter(Adapter):
             pictures = self._pictures(sample, anatomy)
             if first := list(islice(pictures, CHECKED)):
                 self._learn_classes(first[0])
-                if not (self._is_finished and self._fit_holds(first)):
+                if not (self.is_finished and self.fit_holds(self._fitnesses(first))):
                     self._fit([*first, *pictures])
 
     def survey(self, sample: Iterable[Tensor], anatomy: Anatomy = ()) -> None:
@@ -110,6 +115,23 @@ class InputAdapter(Adapter):
     def frozen_logits(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> Tensor:
         """As `combined`, but the frozen network's alone."""
         return self._frozen_opinions(picture, source, views)[1]
+
+    @torch.no_grad()
+    def fitness(
+        self, picture: Picture, source: Tensor, views: Tensor | None = None, combined: Tensor | None = None
+    ) -> Tensor:
+        """How good a picture's mask looks, from the logits that the caller has. Mended lungs must not hide the rest."""
+        if self.classes.others and self.fits_input:
+            logits = self.frozen_logits(picture, source, views)
+        else:
+            logits = self.combined(picture, source, views) if combined is None else combined
+        return self.weighing.fitness(logits, picture.anatomy).cpu()
+
+    def fit_holds(self, fitnesses: Iterable[Tensor]) -> bool:
+        """Check a finished fit on new pictures. Once it has failed, it stays so until it is fitted again."""
+        if not self.monitor.has_drifted:
+            self.monitor.check(torch.stack(list(fitnesses)))
+        return not self.monitor.has_drifted
 
     def examine(self, image: Tensor) -> Tensor:
         logits = self.reference.examine(image[:1].cpu()).logits
@@ -145,11 +167,7 @@ class InputAdapter(Adapter):
     @property
     def _progress_note(self) -> str:
         again = " The scanner's pictures changed, so medtta adapted again." * bool(self.monitor.refits)
-        return again + " It goes on learning from new ones." * (not self._is_finished)
-
-    @property
-    def _is_finished(self) -> bool:
-        return bool(self.stage.progress >= 1)
+        return again + " It goes on learning from new ones." * (not self.is_finished)
 
     def _pictures(self, sample: Iterable[Tensor], anatomy: Anatomy) -> Iterator[Picture]:
         sample = list(map(plain_tensor, sample))
@@ -163,16 +181,12 @@ class InputAdapter(Adapter):
             self.classes = classes_by_trial(network, ModelSettings(), picture.image, picture.anatomy)
             self.knows_classes = True
 
-    def _fit_holds(self, pictures: list[Picture]) -> bool:
-        self.monitor.check(self._fitness(pictures))
-        return not self.monitor.has_drifted
-
     def _fit(self, pictures: list[Picture]) -> None:
-        if self._is_finished:
+        if self.is_finished:
             self._start_again()
         self.pictures += len(pictures)
         if self._fit_further(pictures):
-            self.monitor.note_fitted(self._fitness(pictures[:CHECKED]))
+            self.monitor.note_fitted(torch.stack(list(self._fitnesses(pictures[:CHECKED]))))
 
     def _start_again(self) -> None:
         self.monitor.start_again()
@@ -184,11 +198,9 @@ class InputAdapter(Adapter):
         return True
 
     @torch.no_grad()
-    def _fitness(self, pictures: Sequence[Picture]) -> Tensor:
-        """How good each mask that it now gives looks. Mended lungs must not hide the other classes."""
-        predict = self.frozen_logits if self.classes.others and self.fits_input else self.combined
-        found = ((predict(it, self.forward(it.image)), it.anatomy) for it in pictures)
-        return torch.stack([self.weighing.fitness(*it) for it in found]).cpu()
+    def _fitnesses(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
+        for picture in pictures:
+            yield self.fitness(picture, self.forward(picture.image))
 
     def _frozen_opinions(self, picture: Picture, source: Tensor, views: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The candidates for the classes that the reference knows, and the logits to take for all the others."""

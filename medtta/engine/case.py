@@ -20,7 +20,7 @@ WRONG_SIDE = 0.02
 SIDES_NOTE = "the heart lies on the wrong side (a mirrored film, or dextrocardia), so right and left can't be trusted"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     image: Tensor
     """The network's upright input, (C, H, W), on its device."""

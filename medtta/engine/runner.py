@@ -1,8 +1,9 @@
 """For one scanner: load its state, learn, apply and judge. Every way into medtta goes through this."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -56,6 +57,8 @@ class Prediction:
     unadapted: Tensor
     views: Tensor | None
     """The layers that the frozen network gives through the input transform, if a class needs that second opinion."""
+    fitness: Callable[[], Tensor] | None = None
+    """What checks a finished fit of `auto` or `input`."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ class Runner:
         self._separate_opinion = None if self._second_opinion is self.adapter else self._second_opinion
         self.seen: dict[int, None] = {}
         self._takes_shape: dict[torch.Size, bool] = {}
+        self._checked: dict[Case, Prediction] = {}
+        """Made to check the fit, and good for the masks too until the state changes."""
 
     def load(self, snapshot: Snapshot) -> None:
         tensors = dict(snapshot.tensors)
@@ -130,7 +135,7 @@ class Runner:
         self.adapter.load_state(tensors)
         if self._separate_opinion:
             self._separate_opinion.load_state(of_opinion)
-        self.seen = snapshot.seen
+        self.seen, self._checked = snapshot.seen, {}
 
     def snapshot(self) -> Snapshot:
         of_opinion = self._separate_opinion.state() if self._separate_opinion else {}
@@ -168,7 +173,7 @@ class Runner:
         """Learn from a batch of one size as it arrives. Returns those that were new and fit to learn from."""
         if new := self._new(cases):
             with self._learning_from(new):
-                if self.adapter.online or self.adapter.wants_more:
+                if (self.adapter.online or self.adapter.wants_more) and not self._fit_holds(cases, new):
                     self.adapter.learn(torch.stack([case.image for case in new]), self._anatomy(new))
         return new
 
@@ -214,8 +219,21 @@ class Runner:
             for case, prediction in zip(alike, predictions, strict=True):
                 yield self._judge(case, prediction, threshold)
 
+    def _fit_holds(self, cases: Sequence[Case], new: Sequence[Case]) -> bool:
+        """A finished fit is checked on the very predictions that make the masks, which saves half of all passes."""
+        if not (isinstance(self.adapter, InputAdapter) and self.adapter.is_finished):
+            return False
+        predictions = dict(zip(cases, self._predict(cases, with_source=True), strict=True))
+        fitnesses = [fitness() for it in new if (fitness := predictions[it].fitness) and it.image.isfinite().all()]
+        holds = not fitnesses or self.adapter.fit_holds(fitnesses)
+        self._checked = predictions if holds else {}
+        return holds
+
     def _predict(self, cases: Sequence[Case], with_source: bool) -> list[Prediction]:
         """A batch that doesn't fit in memory is halved."""
+        checked, self._checked = self._checked, {}
+        if checked and all(case in checked for case in cases):
+            return [checked[case] for case in cases]
         try:
             has_learned_mixed = self.adapter.has_tuned_weights and self.adapter.is_mixed(cases[0].image[None])
             with mixed_precision(cases[0].image.device, self.mixed or has_learned_mixed):
@@ -233,24 +251,23 @@ class Runner:
             unadapted = self._unadapted(cases, images) if with_source else adapted
         else:
             adapted = unadapted = self._unadapted(cases, images)
-        predictions = []
-        for case, logits, source in zip(cases, adapted.split(1), unadapted.split(1), strict=True):
-            views = None
-            if self._second_opinion:  # One view of the reference is enough to frame a picture and weigh its masks.
-                picture = Picture(case.image[None], case.anatomy(both_views=self._is_reference)[None])
-                views = self._second_opinion.stage.views(picture) if self.classes.overlying else None
-                if not self._separate_opinion:
-                    # What may be no chest is never pressed into the reference's shapes.
-                    combine = (
-                        self._second_opinion.frozen_logits
-                        if case.examination.refusal
-                        else self._second_opinion.combined
-                    )
-                    logits = combine(picture, source, views)
-            predictions.append(
-                Prediction(logits, source, None if views is None else layers_of(self.classes, case, views))
-            )
-        return predictions
+        each = zip(cases, adapted.split(1), unadapted.split(1), strict=True)
+        return [self._with_second_opinion(*it) for it in each]
+
+    def _with_second_opinion(self, case: Case, logits: Tensor, source: Tensor) -> Prediction:
+        """One view of the reference is enough to frame a picture and weigh its masks."""
+        if not (opinion := self._second_opinion):
+            return Prediction(logits, source, None)
+        picture = Picture(case.image[None], case.anatomy(both_views=self._is_reference)[None])
+        views = opinion.stage.views(picture) if self.classes.overlying else None
+        layers = None if views is None else layers_of(self.classes, case, views)
+        if self._separate_opinion:
+            return Prediction(logits, source, layers)
+        fitness = partial(opinion.fitness, picture, source, views)
+        if case.examination.refusal:  # What may be no chest is never pressed into the reference's shapes.
+            return Prediction(opinion.frozen_logits(picture, source, views), source, layers, fitness)
+        logits = opinion.combined(picture, source, views)
+        return Prediction(logits, source, layers, partial(fitness, logits))
 
     @torch.no_grad()
     def _unadapted(self, cases: Sequence[Case], images: Tensor) -> Tensor:
@@ -291,6 +308,7 @@ class Runner:
 
     @contextmanager
     def _learning_from(self, cases: Sequence[Case]) -> Iterator[None]:
+        self._checked = {}
         try:
             if self._separate_opinion and self._wants_survey:
                 self._separate_opinion.survey([it.image for it in cases], [it.anatomy(both_views=True) for it in cases])
