@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from medtta.anatomy.reference import reference_input
 from medtta.models.loading import load_model
 from medtta.networks.reference import LUNG, READOUTS
-from medtta.training.data import hold_out, load_set
+from medtta.training.data import hold_out, load_set, stacked
 from medtta.training.losses import labelled_dice
 from medtta.training.recipe import Recipe, TrainingSet
 from medtta.training.train import HEADROOM
@@ -53,10 +53,9 @@ def best_lung_offset(bundle: Path, data: Path) -> float:
     for described in (each for each in recipe.sets if "lung" in each.labels):
         lungs_only = described.model_copy(update={"labels": {"lung": described.labels["lung"]}})
         validation = hold_out(load_set(lungs_only, data, ["lung"], side), recipe.validation_share, recipe.seed)[1]
-        logit = F.interpolate(network(reference_input(validation.images))[:, [LUNG]], side, mode="bilinear")
-        scores += torch.stack(
-            [labelled_dice((logit > -it).float(), validation.labels.float())[0].mean() for it in offsets]
-        )
+        images, labels = stacked(validation)
+        logit = F.interpolate(network(reference_input(images))[:, [LUNG]], side, mode="bilinear")
+        scores += torch.stack([labelled_dice((logit > -it).float(), labels)[0].mean() for it in offsets])
     return float(offsets[scores.argmax()])
 
 
@@ -67,7 +66,7 @@ def _recipe(bundle: Path) -> Recipe:
 def training_chests(bundle: Path, data: Path) -> Tensor:
     """The radiographs of the bundle's recipe, with each set repeated to about the same size."""
     recipe = _recipe(bundle)
-    sets = [load_set(TrainingSet(images=each.images), data, [], recipe.size).images for each in recipe.sets]
+    sets = [stacked(load_set(TrainingSet(images=each.images), data, [], recipe.size))[0] for each in recipe.sets]
     return torch.cat([images.repeat(max(map(len, sets)) // len(images), 1, 1, 1) for images in sets])
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from medtta.anatomy.names import names_lung
-from medtta.anatomy.reference import load_reference
+from medtta.anatomy.reference import Reference, load_reference
+from medtta.devices import threads_per_operation
 from medtta.errors import MedttaError, NotRadiograph
 from medtta.imaging.ranges import unit_range
 from medtta.io.inventory import Entry, take_inventory
@@ -24,28 +26,25 @@ from medtta.io.shrink import Shrink
 from medtta.progress import counted
 from medtta.training.recipe import TrainingSet
 
+READING_THREADS = 4
+
 
 @dataclass(frozen=True)
-class Examples:
-    images: Tensor
-    """(N, 1, H, W), from 0 to 1."""
+class Example:
+    image: Tensor
+    """(1, H, W), from 0 to 1."""
     labels: Tensor
-    """(N, classes, H, W), from 0 to 1, and NaN where unlabelled."""
-    repeats: Tensor
-    """(N,): how often each is shown in an epoch."""
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, chosen: Tensor) -> Examples:
-        return Examples(self.images[chosen], self.labels[chosen], self.repeats[chosen])
+    """(classes, H, W), from 0 to 1, and NaN where unlabelled."""
+    repeats: float
+    """How often it is shown in an epoch."""
 
 
-def joined(parts: Sequence[Examples]) -> Examples:
-    return Examples(*(torch.cat([getattr(part, name) for part in parts]) for name in ("images", "labels", "repeats")))
+def stacked(examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    """A batch's images and labels."""
+    return torch.stack([it.image for it in examples]), torch.stack([it.labels for it in examples]).float()
 
 
-def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: int) -> Examples:
+def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: int) -> list[Example]:
     """Every frontal chest of a set, squashed to `side`. One that lacks a label which the set names is an error.
 
     Classes that name the same folder are told apart within its labels, or else by what they exclude or ignore.
@@ -66,20 +65,22 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
 
     images = torch.empty(len(entries), 1, side, side)
     labels = torch.full((len(entries), len(classes), side, side), torch.nan, dtype=torch.half)
-    for index, entry in enumerate(counted("Reading: radiograph", entries)):
+    reference = load_reference()
+
+    def example(entry: Entry, image: Tensor, its_labels: Tensor) -> Example:
         try:
             radiograph = read_radiograph(root / entry.file, Shrink(2 * side))
             subject = Subject(radiograph.shape, entry.grid, entry.sop_uid)
             read = {folder: read_label(paths[entry.file], subject) for folder, paths in files.items()}
             masks = {folder: it.lungs() if folder == lung_folder else it.region for folder, it in read.items()}
-            if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels)):
+            if lung_folder and (misplaced := _misplacement(masks[lung_folder], radiograph.pixels, reference)):
                 raise MedttaError(misplaced)
             own = by_class.read(entry.file, subject) if by_class else {}
             if are_alike and not own:
                 raise MedttaError(f"it doesn't tell the classes {', '.join(names)} apart, by name or by number")
         except MedttaError as error:
             raise MedttaError(f"{entry.file} or its label: {error}") from None
-        images[index] = unit_range(_squashed(radiograph.pixels, side))
+        image[:] = unit_range(_squashed(radiograph.pixels, side))
         for name, source in described.labels.items():
             if (mask := own.get(name) if own and name in names else masks[source.masks]) is None:
                 continue
@@ -87,17 +88,22 @@ def load_set(described: TrainingSet, data: Path, classes: Sequence[str], side: i
             label = _squashed(mask, side)
             if source.ignore:
                 label[_squashed(masks[source.ignore], side) > 0] = torch.nan
-            labels[index, classes.index(name)] = label
-    return Examples(images, labels, torch.full((len(entries),), described.repeats))
+            its_labels[classes.index(name)] = label
+        return Example(image, its_labels, described.repeats)
+
+    with threads_per_operation(1), ThreadPoolExecutor(READING_THREADS) as threads:
+        examples = threads.map(example, entries, images, labels, buffersize=READING_THREADS)
+        return list(counted("Reading: radiograph", examples, len(entries)))
 
 
-def hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
+def hold_out(examples: Sequence[Example], share: float, seed: int) -> tuple[list[Example], list[Example]]:
     """Split into training and validation."""
     if len(examples) < 2:
         raise MedttaError("training needs at least two labelled radiographs")
     order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(seed))
+    shuffled = [examples[place] for place in order]
     count = min(max(round(share * len(examples)), 1), len(examples) - 1)
-    return examples[order[count:]], examples[order[:count]]
+    return shuffled[count:], shuffled[:count]
 
 
 def mirror_order(classes: Sequence[str]) -> list[int]:
@@ -108,9 +114,9 @@ def mirror_order(classes: Sequence[str]) -> list[int]:
     return [names.index(name) if name in names else channel for channel, name in enumerate(mirrored)]
 
 
-def _misplacement(lungs: np.ndarray, pixels: np.ndarray) -> str:
+def _misplacement(lungs: np.ndarray, pixels: np.ndarray, reference: Reference) -> str:
     """The reference network only checks which way round a label lies. Nothing of it is learned."""
-    found = load_reference().examine(torch.from_numpy(pixels)[None])
+    found = reference.examine(torch.from_numpy(pixels)[None])
     return "" if found.refusal else better_flip(lungs, found.mask_of_size(lungs.shape))
 
 

@@ -10,19 +10,20 @@ from medtta.errors import MedttaError
 from medtta.models.bundle import read_bundle
 from medtta.models.loading import load_model
 from medtta.progress import counted
-from medtta.training.data import Examples, mirror_order
+from medtta.training.data import Example, mirror_order
 from medtta.training.losses import class_logits
 
 
 @torch.no_grad()
-def add_pseudo_labels(examples: Examples, teacher: Path, classes: Sequence[str], device: torch.device) -> None:
+def add_pseudo_labels(examples: Sequence[Example], teacher: Path, classes: Sequence[str], device: torch.device) -> None:
     """Fill unlabelled pixels with the teacher's probabilities, averaged over each picture and its mirror image."""
     known = [name for name in read_bundle(teacher, trusted=False).channel_names if name != "background"]
     if not known or not set(known) <= set(classes):
         raise MedttaError(f"the teacher {teacher} has the classes {known}, but the recipe has {list(classes)}")
     model, channels = load_model(teacher), [classes.index(name) for name in known]
     network = model.network.to(device)
-    for image, labels in zip(counted("The teacher's masks: radiograph", examples.images), examples.labels, strict=True):
+    for example in counted("The teacher's masks: radiograph", examples):
+        image, labels = example.image, example.labels
         if not (unlabelled := labels[channels].isnan()).any():
             continue
         picture = model.preprocessing(255 * image[0].numpy())[0].to(device)

@@ -23,7 +23,7 @@ from medtta.progress import Progress
 from medtta.store.folders import claim_folder
 from medtta.store.own_files import Ledger
 from medtta.training.bundle import write_bundle
-from medtta.training.data import Examples, hold_out, joined, load_set
+from medtta.training.data import Example, hold_out, load_set
 from medtta.training.few_labels import fine_tune_on_labels
 from medtta.training.recipe import ClassLabels, Recipe, TrainingSet
 from medtta.training.teacher import add_pseudo_labels
@@ -134,25 +134,25 @@ def _lung_set(recipe: Recipe, images: Folder, labels: Folder) -> TrainingSet | N
 
 def _load(
     recipe: Recipe, sets: list[TrainingSet], given: TrainingSet | None, data: Path, device: torch.device
-) -> tuple[Examples, Examples]:
+) -> tuple[list[Example], list[Example]]:
     classes, side = list(recipe.classes), round(HEADROOM * recipe.size)
-    training, validation = [], [load_set(given, data, classes, side)] if given else []
+    training, validation = [], load_set(given, data, classes, side) if given else []
     for described in sets:
         examples = load_set(described, data, classes, side)
         if described.labels and not given:
             examples, held_out = hold_out(examples, recipe.validation_share, recipe.seed)
-            validation.append(held_out)
+            validation += held_out
         for teacher in described.teachers:
             add_pseudo_labels(examples, Path(teacher), classes, device)
-        training.append(examples)
-    return joined(training), joined(validation)
+        training += examples
+    return training, validation
 
 
-def _digest(*parts: Examples) -> str:
+def _digest(*parts: list[Example]) -> str:
     digest = hashlib.sha256()
     for examples in parts:
-        digest.update(examples.images.numpy().data)
-        digest.update(examples.labels.numpy().data)
+        for tensor in [it.image for it in examples] + [it.labels for it in examples]:
+            digest.update(tensor.numpy().data)
     return digest.hexdigest()
 
 

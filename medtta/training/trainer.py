@@ -3,8 +3,9 @@
 import copy
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -19,7 +20,7 @@ from medtta.models.outputs import main_output
 from medtta.networks.itta import LearnedLoss, after, consistency_loss, mix_style, with_features
 from medtta.networks.tracing import encoder_blocks
 from medtta.progress import counted
-from medtta.training.data import Examples, mirror_order
+from medtta.training.data import Example, mirror_order, stacked
 from medtta.training.losses import class_logits, labelled_dice, misalignment, task_loss
 from medtta.training.recipe import Recipe
 
@@ -59,7 +60,7 @@ class Trainer:
         self.history: list[Epoch] = []
         self.best = copy.deepcopy(self.modules.state_dict())
 
-    def run(self, training: Examples, validation: Examples, checkpoint: Path) -> Iterator[Epoch]:
+    def run(self, training: Sequence[Example], validation: Sequence[Example], checkpoint: Path) -> Iterator[Epoch]:
         """Yield each epoch as it ends. Afterwards the network holds the chosen epoch's weights."""
         if checkpoint.exists():
             self._resume(checkpoint)
@@ -88,11 +89,11 @@ class Trainer:
                 ).append(weight)
         return [{"params": group} for group in (new, pretrained) if group]
 
-    def _train(self, number: int, examples: Examples) -> float:
+    def _train(self, number: int, examples: Sequence[Example]) -> float:
         augment = Augment(self.recipe.seed * 100_003 + number)
         torch.manual_seed(augment.generator.initial_seed())  # For dropout
         is_plain = number < self.recipe.epochs
-        batches = self._draw_batches(examples.repeats, augment.generator)
+        batches = self._draw_batches(torch.tensor([it.repeats for it in examples]), augment.generator)
         if not is_plain:
             batches = batches[: math.ceil(self.recipe.itta_share * len(batches))]
         # Restyled features stay out of the running statistics, if plain epochs have set them.
@@ -100,7 +101,7 @@ class Trainer:
         total = 0.0
         for done, chosen in enumerate(counted(f"Epoch {number + 1}: step", batches)):
             self._set_learning_rates(number + (done + 0.5) / len(batches))
-            batch = self._augmented(examples[chosen], augment, self.recipe.strong_augmentation)
+            batch = self._augmented([examples[it] for it in chosen], augment, self.recipe.strong_augmentation)
             total += self._plain_step(*batch) if is_plain else self._itta_step(*batch, augment.generator)
         return total / len(batches)
 
@@ -140,12 +141,12 @@ class Trainer:
             group["lr"] = peak * min(progress / WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
 
     @torch.no_grad()
-    def _validate(self, examples: Examples, perturbed: bool) -> float:
+    def _validate(self, examples: Sequence[Example], perturbed: bool) -> float:
         """Dice over the labelled pixels, averaged within each class and then by the classes' weights."""
         self.network.eval()
         augment, results = Augment(VALIDATION_SEED), []
-        for chosen in torch.arange(len(examples)).split(8):
-            inputs, labels = self._augmented(examples[chosen], augment, strong=perturbed, mild=0)
+        for batch in batched(examples, 8, strict=False):
+            inputs, labels = self._augmented(batch, augment, strong=perturbed, mild=0)
             logits = class_logits(main_output(self.network(inputs), self.size), labels.shape[1])
             results.append(labelled_dice((logits > 0).float(), labels))
         dice, counted = (torch.cat(parts) for parts in zip(*results, strict=True))
@@ -153,8 +154,8 @@ class Trainer:
         weights = self.class_weights * counted.any(0)
         return float((by_class * weights).sum() / weights.sum().clamp_min(1e-6))
 
-    def _augmented(self, examples: Examples, augment: Augment, strong: bool, mild: float = MILD) -> Batch:
-        images, labels = examples.images.to(self.device), examples.labels.to(self.device).float()
+    def _augmented(self, examples: Sequence[Example], augment: Augment, strong: bool, mild: float = MILD) -> Batch:
+        images, labels = (it.to(self.device) for it in stacked(examples))
         if not strong:
             images, labels = augment.geometry(images, labels, self.size, strength=mild, mirror=0)
             return self._as_input(unit_range(images)), labels
