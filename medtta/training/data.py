@@ -26,7 +26,8 @@ from medtta.io.shrink import Shrink
 from medtta.progress import counted
 from medtta.training.recipe import TrainingSet
 
-READING_THREADS = 4
+READING_THREADS = 2
+"""Each one keeps the memory that its full-size pictures took, all through the training."""
 
 
 @dataclass(frozen=True)
